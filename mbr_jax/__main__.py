@@ -1,0 +1,3 @@
+from mbr_jax.cli.main import main
+
+raise SystemExit(main())

@@ -1,0 +1,1 @@
+"""The Python interface. `mbr_jax` exports its public names."""

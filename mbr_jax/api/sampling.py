@@ -1,0 +1,65 @@
+"""From source text to pools of candidates."""
+
+import contextlib
+import os
+from collections.abc import Generator, Iterable
+from typing import Any
+
+from mbr_jax.checkpoints.folder import find_folder
+from mbr_jax.checkpoints.t5 import load_t5
+from mbr_jax.devices import Layout, resolve_precision
+from mbr_jax.errors import MbrError, located
+from mbr_jax.generation.generate import generate
+from mbr_jax.generation.model import TranslationModel
+from mbr_jax.options import Generation
+from mbr_jax.pools import Pool, as_texts
+from mbr_jax.progress import logger
+
+
+def load_model(
+    name: str | os.PathLike[str], *, langs: str | None = None, prefix: str | None = None, precision: str | None = None
+) -> TranslationModel:
+    """Loads a T5 or Flan-T5 model.
+
+    Args:
+        name: A folder, or an id on the Hugging Face Hub.
+        langs: The language pair, such as `en-de`. One that the model does not know is refused.
+        prefix: Text to put before each source, exactly as given, instead of the pair's own.
+        precision: `float32` or `bfloat16`. By default the first on CPU and the second on accelerators.
+    """
+    precision = resolve_precision(precision)
+    with located(f"model {name}"):
+        folder = find_folder(name)
+        return TranslationModel(load_t5(folder, precision), folder.name, langs, prefix)
+
+
+def sample(
+    model: TranslationModel, sources: Iterable[str], *, layout: Layout | None = None, **options: Any
+) -> list[Pool]:
+    """A pool of candidates for each source. `options` are the fields of `Generation`."""
+    return list(sample_stream(model, checked_sources(model, sources), Generation(**options), layout))
+
+
+def checked_sources(model: TranslationModel, sources: Iterable[str]) -> list[str]:
+    """Finds a source that is too long before the others are translated."""
+    if not isinstance(model, TranslationModel):
+        raise MbrError(f"the model must come from load_model, not be a {type(model).__name__}.")
+    sources = as_texts(sources, "sources")
+    for number, source in enumerate(sources, 1):
+        with located(f"source {number}"):
+            model.encode(source)
+    return sources
+
+
+def sample_stream(
+    model: TranslationModel, sources: Iterable[str], options: Generation, layout: Layout | None = None
+) -> Generator[Pool, None, None]:
+    """Like `sample`, but reads and yields as it goes."""
+    total = truncated = 0
+    with contextlib.closing(generate(model, sources, options, layout or Layout.local())) as pools:
+        for pool in pools:
+            total += len(pool.candidates)
+            truncated += pool.num_truncated or 0
+            yield pool
+    if truncated:
+        logger.warning(f"{truncated:,} of {total:,} samples reached the length limit; --max-length raises it.")

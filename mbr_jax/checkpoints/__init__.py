@@ -1,0 +1,1 @@
+"""Published checkpoints to our networks. No reader here runs code from a file."""

@@ -1,0 +1,1 @@
+"""The `mbr-jax` command. Only this package reads arguments, gin files or the environment."""

@@ -1,0 +1,48 @@
+"""Reads gin files and `--gin.name=value` overrides into the same groups of settings as the flags."""
+
+import functools
+import tokenize
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import gin
+
+import mbr_jax
+from mbr_jax.cli.settings import GROUPS, Files
+from mbr_jax.errors import MbrError
+from mbr_jax.options import Decoding, Generation
+
+
+@functools.cache
+def _register() -> None:
+    receivers = Files, mbr_jax.load_model, Generation, mbr_jax.load_utility, Decoding
+    for group, receiver in zip(GROUPS, receivers, strict=True):
+        gin.external_configurable(receiver, group, module="mbr_jax")
+    # A wheel carries configs/ and gin/ inside the package; a checkout has them beside it.
+    package = Path(mbr_jax.__file__).parent
+    gin.add_config_file_search_path(str(package if (package / "configs").is_dir() else package.parent))
+
+
+def read_gin(files: Sequence[str], overrides: Sequence[str]) -> dict[str, dict[str, Any]]:
+    _register()
+    gin.clear_config()
+    try:
+        for file in files:
+            gin.parse_config_file(file)
+        for override in overrides:
+            _bind(override)
+        return {group: gin.get_bindings(f"mbr_jax.{group}") for group in GROUPS}
+    except Exception as error:  # Gin raises whatever Python's tokenizer and its own lookups do.
+        raise MbrError(f"gin: {' '.join(str(error).split())}") from error
+
+
+def _bind(override: str) -> None:
+    name, equals, value = override.removeprefix("--gin.").partition("=")
+    if not equals:
+        raise MbrError(f"write {override} as {override}=VALUE.")
+    try:
+        gin.parse_config(f"{name} = {value}")
+    except (SyntaxError, tokenize.TokenError):
+        # The shell has removed the quotes of a string.
+        gin.parse_config(f"{name} = {value!r}")

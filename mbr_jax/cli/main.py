@@ -1,0 +1,84 @@
+"""The entry point: arguments to settings, and every way of failing to a message and an exit status."""
+
+import logging
+import os
+import signal
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from types import FrameType
+
+from mbr_jax.cli.parser import build_parser
+from mbr_jax.cli.settings import GROUPS, Settings
+from mbr_jax.errors import MbrError
+from mbr_jax.progress import log_to_stderr, logger
+
+
+class Interrupted(BaseException):
+    """SIGINT or SIGTERM, with its number."""
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    def interrupt(number: int, frame: FrameType | None) -> None:
+        raise Interrupted(number)
+
+    previous = {number: signal.signal(number, interrupt) for number in (signal.SIGINT, signal.SIGTERM)}
+    try:
+        _run(sys.argv[1:] if argv is None else argv)
+    except Interrupted as interruption:
+        print("mbr-jax: interrupted.", file=sys.stderr)
+        return 128 + interruption.args[0]
+    except BrokenPipeError:
+        # The reader has what it wanted. Python would complain when it flushes at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    except (MbrError, OSError) as error:
+        print(f"mbr-jax: error: {error}", file=sys.stderr)
+        return 1
+    finally:
+        for number, handler in previous.items():
+            signal.signal(number, handler)
+    return 0
+
+
+def _run(argv: Sequence[str]) -> None:
+    overrides = [argument for argument in argv if argument.startswith("--gin.")]
+    parser = build_parser()
+    arguments, unknown = parser.parse_known_args([argument for argument in argv if argument not in overrides])
+    if flags := [argument for argument in unknown if argument.startswith("-") and argument != "-"]:
+        parser.error(f"{arguments.command} has no option {flags[0]}; see mbr-jax {arguments.command} --help")
+    log_to_stderr(logging.WARNING if arguments.quiet else logging.INFO)
+
+    groups: dict[str, dict] = {group: {} for group in GROUPS}
+    if arguments.gin_file or overrides:
+        from mbr_jax.cli.gin_files import read_gin
+
+        groups = read_gin(arguments.gin_file, overrides)
+    if inputs := arguments.input + unknown:
+        groups["files"]["input"] = inputs
+    for targets, value in vars(arguments).items():
+        for group, _, name in (target.partition(".") for target in targets.split() if "." in target):
+            groups[group][name] = value
+    settings = Settings.of(groups)
+
+    from mbr_jax.cli.commands import COMMANDS
+    from mbr_jax.files.output import check_targets
+
+    check_targets(settings.files.outputs, [*settings.files.inputs, *arguments.gin_file])
+    _keep_compilations()
+    COMMANDS[arguments.command](settings)
+
+
+def _keep_compilations() -> None:
+    """In the user's own cache folder, unless JAX was given one: whoever can write there can run code."""
+    import jax
+
+    if jax.config.jax_compilation_cache_dir is None:
+        folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "mbr_jax")
+        try:
+            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        except OSError as error:
+            logger.warning(f"Compilations will not be kept: {error}")
+            return
+        jax.config.update("jax_compilation_cache_dir", str(folder))
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)

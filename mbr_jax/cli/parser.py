@@ -1,0 +1,160 @@
+"""The flags. Each sets `group.name` as a gin binding would, and none has a default of its own."""
+
+import argparse
+import textwrap
+from typing import Any
+
+from mbr_jax import options
+from mbr_jax.cli.settings import FORMATS
+from mbr_jax.options import METHODS, Decoding, Generation
+from mbr_jax.version import __version__
+
+
+class _Section:
+    """A titled set of flags that belong to one group of settings."""
+
+    def __init__(self, parser: argparse.ArgumentParser, title: str, group: str):
+        self._flags, self._group = parser.add_argument_group(title), group
+
+    def add(self, flags: str, help: str, *, name: str | None = None, to: str = "", **details: Any) -> None:
+        """`to` names other groups that the flag sets as well."""
+        name = name or flags.split()[-1].removeprefix("--").replace("-", "_")
+        targets = " ".join(f"{group}.{name}" for group in (self._group, *to.split()))
+        if "choices" not in details and details.get("action") != "store_true":
+            details.setdefault("metavar", {int: "N", float: "X"}.get(details.get("type"), "FILE"))  # type: ignore[arg-type]
+        self._flags.add_argument(*flags.split(), dest=targets, default=argparse.SUPPRESS, help=help, **details)
+
+
+def _model_flags(parser: argparse.ArgumentParser, *, with_utility: bool) -> None:
+    shared = "load_utility" if with_utility else ""
+    model = _Section(parser, "model", "load_model")
+    model.add("-m --model", "a T5 or Flan-T5 folder or hub id", name="name", metavar="MODEL")
+    model.add("--langs", "the language pair, such as en-de", metavar="PAIR", to=shared)
+    model.add("--prefix", "text to put before each source, instead of the pair's", metavar="TEXT")
+    model.add("--precision", "of the networks (float32 on CPU, else bfloat16)", choices=options.PRECISIONS)
+
+    sample = _Section(parser, "generation", "sample")
+    sample.add("-n --num-samples", f"candidates a source ({Generation().count}; beam search: 1)", type=int)
+    sample.add("--sampling", f"({Generation().method}, or the method whose setting is given)", choices=METHODS)
+    sample.add("--epsilon", f"drop tokens less probable than this ({METHODS['epsilon']['epsilon']})", type=float)
+    sample.add("--top-k", f"keep this many tokens ({METHODS['top-k']['top_k']})", type=int)
+    sample.add("--top-p", f"keep this much probability ({METHODS['top-p']['top_p']})", type=float)
+    sample.add("--temperature", f"divides the logits, before truncation ({Generation.temperature})", type=float)
+    sample.add("--beam-size", f"({METHODS['beam']['beam_size']}, or -n if that is more)", type=int)
+    sample.add("--alpha", f"beam search's length penalty ({METHODS['beam']['alpha']})", type=float)
+    sample.add("--max-length", "tokens a sample may have (256, or twice the source's)", type=int)
+    sample.add("--seed", f"({Generation.seed})", type=int, to="decode" if with_utility else "")
+    sample.add("--batch-size", "samples in flight on a device; changes no result", type=int)
+
+
+def _utility_flags(parser: argparse.ArgumentParser, *, with_model: bool) -> None:
+    utility = _Section(parser, "utility", "load_utility")
+    utility.add("-u --utility", f"({options.DEFAULT_UTILITY})", name="name", choices=options.UTILITIES)
+    utility.add("--checkpoint", f"BLEURT's folder, zip or hub id ({options.DEFAULT_BLEURT})", metavar="WHERE")
+    if not with_model:
+        utility.add("--precision", "of BLEURT (float32 on CPU, else bfloat16)", choices=options.PRECISIONS)
+        utility.add("--langs", "the language pair, such as en-zh; picks sbleu's tokenizer", metavar="PAIR")
+    utility.add("--tokenize", "a sacrebleu tokenizer for sbleu (the language's)", metavar="NAME")
+    utility.add("--lowercase", "ignore case in chrf, chrf++ and sbleu", action="store_true")
+    utility.add("--max-pair-length", "tokens of a BLEURT pair (the checkpoint's limit)", type=int)
+    utility.add("--gelu", "tanh as the official BLEURT, or erf as its ports", choices=("tanh", "erf"))
+
+
+def _choice_flags(parser: argparse.ArgumentParser, files: _Section) -> _Section:
+    files.add("--format", "(text; jsonl with --nbest, or if -o ends in .jsonl)", choices=FORMATS)
+    files.add("--save-matrix", "also write each utility matrix to this NumPy .npz")
+    choice = _Section(parser, "choice", "decode")
+    choice.add("-a --algorithm", f"({Decoding.algorithm})", choices=options.ALGORITHMS)
+    choice.add("--nbest", f"list this many distinct texts, best first ({Decoding.nbest})", type=int)
+    choice.add("--exclude-self", "leave out each sample's pair with itself", action="store_true")
+    choice.add("--tile-size", "tokens per device and call of BLEURT; changes no result", type=int)
+    return choice
+
+
+def build_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="mbr-jax", description="Minimum Bayes Risk decoding for machine translation.", allow_abbrev=False
+    )
+    parser.add_argument("--version", action="version", version=__version__)
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+
+    def command(name: str, summary: str, input: str, examples: str) -> tuple[argparse.ArgumentParser, _Section]:
+        own = commands.add_parser(
+            name,
+            help=summary,
+            description=f"{summary.capitalize()}. Defaults are in parentheses.",
+            usage="%(prog)s INPUT [options]",
+            prog=f"mbr-jax {name}",
+            epilog="examples:\n" + textwrap.indent(textwrap.dedent(examples).strip(), "  "),
+            formatter_class=argparse.RawDescriptionHelpFormatter,
+            allow_abbrev=False,
+        )
+        own.add_argument("input", nargs="*", metavar="INPUT", help=f"{input}; - is standard input")
+        own.add_argument("-q", "--quiet", action="store_true", help="no progress or timings, only warnings")
+        own.add_argument(
+            "--gin_file",
+            action="append",
+            default=[],
+            metavar="FILE",
+            help="settings; --gin.NAME=VALUE overrides them, and flags override both",
+        )
+        files = _Section(own, "files", "files")
+        files.add("-o --output", "(standard output)")
+        return own, files
+
+    own, files = command(
+        "translate",
+        "sample translations and choose among them",
+        "source text, one segment a line",
+        """
+        mbr-jax translate news.en -m google-t5/t5-small --langs en-de -n 64 -u chrf -o news.de
+        mbr-jax translate news.en -m google-t5/t5-small --langs en-de --sampling beam
+        """,
+    )
+    files.add("--save-pools", "also write the samples to this pool file")
+    _model_flags(own, with_utility=True)
+    _utility_flags(own, with_model=True)
+    _choice_flags(own, files)
+
+    own, files = command(
+        "sample",
+        "write a pool of translations for each source",
+        "source text, one segment a line",
+        "mbr-jax sample news.en -m google-t5/t5-small --langs en-de -n 1000 --sampling ancestral -o pools.jsonl",
+    )
+    files.add("--format", "(jsonl); text is N consecutive lines a source", choices=FORMATS)
+    _model_flags(own, with_utility=False)
+
+    own, files = command(
+        "decode",
+        "choose among translations that you have",
+        "a pool file, a text file with -n, or one text file per system",
+        """
+        mbr-jax decode pools.jsonl -u bleurt --nbest 5
+        mbr-jax decode candidates.txt -n 1000 -s news.en
+        mbr-jax decode system1.de system2.de system3.de -u chrf++
+        """,
+    )
+    files.add("-n --num-candidates", "consecutive lines a source, in text files", type=int)
+    files.add("-s --source", "the sources, one a line")
+    files.add("--log-probs", "one number a line for each candidate of text files")
+    files.add("-r --pseudo-references", "a pool file or text files, instead of the candidates", action="append")
+    files.add("--num-references", "their consecutive lines a source (-n for one file, else 1)", type=int)
+    _utility_flags(own, with_model=False)
+    _choice_flags(own, files).add("--seed", f"({Decoding.seed})", type=int)
+
+    own, files = command(
+        "score",
+        "score translations against references",
+        "translations, one a line, or BLEURT's JSON Lines",
+        """
+        mbr-jax score news.de -r reference.de -u chrf --corpus
+        mbr-jax score pairs.jsonl -u bleurt
+        """,
+    )
+    files.add("-r --references", "one a line; repeat the flag for several", action="append")
+    files.add("--corpus", "write the corpus score instead of a score a segment", action="store_true")
+    files.add("--format", "(text; jsonl if -o ends in .jsonl)", choices=FORMATS)
+    _utility_flags(own, with_model=False)
+    _Section(own, "speed", "decode").add("--tile-size", "tokens per device and call of BLEURT", type=int)
+    return parser

@@ -1,0 +1,109 @@
+"""The input of `decode` in any of its layouts: a pool file, N lines a source, or one file per system."""
+
+import dataclasses
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from mbr_jax.errors import MbrError, located
+from mbr_jax.files.aligned import Column, Known, count_segments
+from mbr_jax.files.lines import TextFile, is_json
+from mbr_jax.files.pool_file import located_pools
+from mbr_jax.options import check_range
+from mbr_jax.pools import Pool
+
+
+class _Texts:
+    """Candidates or pseudo-references. Several plain files are pooled segment by segment."""
+
+    def __init__(self, paths: Sequence[str], size: int | None, *, lone_file_has_pools: bool):
+        files = [TextFile(path) for path in paths]
+        self.pool_file: TextFile | None = None
+        self.columns: list[Column] = []
+        if json_file := next((file for file in files if is_json(file.name)), None):
+            if len(files) > 1 or size:
+                raise MbrError(f"{json_file.name} is a pool file; give it alone, and without a number of lines.")
+            self.pool_file = json_file
+        elif len(files) == 1 and size is None and lone_file_has_pools:
+            self.pool_file = files[0]
+        else:
+            self.columns = [Column(file, size or 1) for file in files]
+
+    def extents(self) -> Sequence[Column | Known]:
+        if self.pool_file is None:
+            return self.columns
+        return [Known(self.pool_file, sum(1 for _ in located_pools(self.pool_file)))]
+
+    def __iter__(self) -> Iterator[tuple[str, Pool]]:
+        if self.pool_file is not None:
+            yield from located_pools(self.pool_file)
+            return
+        for segment, groups in enumerate(zip(*self.columns, strict=False)):
+            where = self.columns[0].file.at(segment * self.columns[0].size + 1)
+            with located(where):
+                pool = Pool(list(itertools.chain(*groups)))
+            yield where, pool
+
+
+class CandidateFiles:
+    """Iterates, as often as wanted, over each pool and its place in the input."""
+
+    def __init__(
+        self,
+        paths: Sequence[str],
+        *,
+        num_candidates: int | None = None,
+        source: str | None = None,
+        log_probs: str | None = None,
+        pseudo_references: Sequence[str] | None = None,
+        num_references: int | None = None,
+    ):
+        check_range("num_candidates", num_candidates, 1)
+        check_range("num_references", num_references, 1)
+        if num_references and not pseudo_references:
+            raise MbrError("--num-references describes --pseudo-references; give those, or drop it.")
+        self._candidates = _Texts(paths, num_candidates, lone_file_has_pools=True)
+        self._sources = Column(TextFile(source)) if source else None
+        self._references = self._log_probs = None
+        if pseudo_references:
+            like_candidates = len(pseudo_references) == 1 and not is_json(pseudo_references[0])
+            size = num_references or (num_candidates if like_candidates else None)
+            self._references = _Texts(pseudo_references, size, lone_file_has_pools=False)
+        if log_probs:
+            if not self._candidates.columns:
+                raise MbrError('a pool file carries its own "log_probs"; drop --log-probs.')
+            self._log_probs = Column(TextFile(log_probs), sum(column.size for column in self._candidates.columns))
+
+        others = [column for column in (self._sources, self._log_probs) if column is not None]
+        others += self._references.extents() if self._references else []  # type: ignore[arg-type]
+        alone = self._candidates.pool_file is not None and not others
+        self._count = None if alone else count_segments([*self._candidates.extents(), *others])
+
+    def __iter__(self) -> Iterator[tuple[str, Pool]]:
+        parts: dict[str, Iterator[Any]] = {}
+        if self._sources:
+            parts["source"] = iter(self._sources.file)
+        if self._references:
+            parts["pseudo_references"] = (pool.candidates for _, pool in self._references)
+        if self._log_probs:
+            parts["log_probs"] = _numbers(self._log_probs)
+        for where, pool in itertools.islice(self._candidates, self._count):
+            yield (
+                where,
+                dataclasses.replace(pool, **{name: next(part) for name, part in parts.items()}) if parts else pool,
+            )
+
+
+def _numbers(column: Column) -> Iterator[list[float]]:
+    for segment, lines in enumerate(column):
+        yield [_number(line, column.file.at(n)) for n, line in enumerate(lines, segment * column.size + 1)]
+
+
+def _number(line: str, where: str) -> float:
+    try:
+        if math.isfinite(value := float(line)):
+            return value
+    except ValueError:
+        pass
+    raise MbrError(f"{where}: {line!r:.40} is not a finite number such as -12.5.")

@@ -1,0 +1,107 @@
+"""Output files, which appear whole or not at all."""
+
+import contextlib
+import gzip
+import itertools
+import json
+import os
+import shutil
+import sys
+import zipfile
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+
+from mbr_jax.errors import MbrError
+from mbr_jax.progress import logger
+
+MATRIX_FORMAT = 1
+
+
+@contextlib.contextmanager
+def _replacing(name: str) -> Iterator[IO[bytes]]:
+    """Writes beside `name`, and takes its place on success. After a failure, what was written is kept."""
+    if _is_device(name):
+        with open(name, "ab") as device:
+            yield device
+        return
+    target = Path(name).resolve()
+    file = _create_beside(target)
+    partial = Path(file.name)
+    try:
+        with file:
+            if target.exists():
+                shutil.copymode(target, partial)
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+    except BaseException:
+        if partial.stat().st_size:
+            logger.warning(f"The finished segments are in {partial}; {name} was not touched.")
+        else:
+            partial.unlink()
+        raise
+    partial.replace(target)
+
+
+def _create_beside(target: Path, attempt: int = 0) -> IO[bytes]:
+    """Never an existing file: that may be another run's, or all that is left of an earlier one."""
+    try:
+        return target.with_name(f"{target.stem}.partial{attempt or ''}{target.suffix}").open("xb")
+    except FileExistsError:
+        return _create_beside(target, attempt + 1)
+
+
+@contextlib.contextmanager
+def line_writer(name: str | None) -> Iterator[Callable[[str | dict[str, Any]], None]]:
+    """Writes a text or a JSON object a line: to standard output, or to a file, gzipped if it ends in `.gz`."""
+    with contextlib.ExitStack() as stack:
+        file: IO[bytes] | gzip.GzipFile = sys.stdout.buffer
+        if name is not None and name != "-":
+            file = stack.enter_context(_replacing(name))
+            if name.lower().endswith(".gz"):
+                file = stack.enter_context(gzip.GzipFile("", "wb", 6, file, mtime=0))
+
+        def write(line: str | dict[str, Any]) -> None:
+            file.write(f"{line if isinstance(line, str) else json.dumps(line, ensure_ascii=False)}\n".encode())
+            file.flush()
+
+        yield write
+
+
+@contextlib.contextmanager
+def matrix_writer(name: str, signature: str) -> Iterator[Callable[[np.ndarray], None]]:
+    """Writes a NumPy `.npz` archive a matrix at a time, each under its segment's number from 0."""
+    with _replacing(name) as file, zipfile.ZipFile(file, "w") as archive:
+        segments = itertools.count()
+
+        def add(key: object, array: Any) -> None:
+            with archive.open(zipfile.ZipInfo(f"{key}.npy"), "w", force_zip64=True) as entry:
+                np.lib.format.write_array(entry, np.asarray(array), allow_pickle=False)
+
+        add("matrix_format", MATRIX_FORMAT)
+        add("signature", signature)
+        yield lambda matrix: add(next(segments), matrix)
+
+
+def check_targets(outputs: Iterable[str | None], inputs: Iterable[str | None]) -> None:
+    """Refuses, before any work, outputs that cannot be written or would destroy another file of the run."""
+    taken = {Path(name).resolve() for name in inputs if name and name != "-"}
+    for name in outputs:
+        if name is None or name == "-" or _is_device(name):
+            continue
+        target = Path(name).resolve()
+        if target in taken:
+            raise MbrError(f"{name} is also another file of this run; write to a different one.")
+        if target.is_dir() or not target.parent.is_dir():
+            raise MbrError(f"cannot write {name}: give the name of a file, in a folder that exists.")
+        if not all(os.access(path, os.W_OK) for path in (target.parent, target) if path.exists()):
+            raise MbrError(f"cannot write {name}: permission denied.")
+        taken.add(target)
+
+
+def _is_device(name: str) -> bool:
+    path = Path(name)
+    return path.is_char_device() or path.is_fifo() or name.startswith(("/dev/std", "/dev/fd/"))

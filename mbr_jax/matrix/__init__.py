@@ -1,0 +1,1 @@
+"""The lazy utility matrix: the one owner of deduplication, memoisation, tiles and the count of pairs."""

@@ -1,0 +1,65 @@
+"""One segment's utilities, as far as they have been scored."""
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from jaxtyping import Float, Int
+
+from mbr_jax.errors import MbrError
+from mbr_jax.utilities.base import Utility
+
+
+class UtilityMatrix:
+    """Rows are the distinct hypotheses in order of first appearance; columns, the distinct references."""
+
+    def __init__(self, utility: Utility, hypotheses: Sequence[str], references: Sequence[str], source: str | None):
+        self.utility, self.source = utility, source
+        numbers: dict[str, int] = {}
+        self.row_of_draw = np.array([numbers.setdefault(text, len(numbers)) for text in hypotheses], np.intp)
+        height = len(numbers)
+        texts_drawn = np.array([numbers.setdefault(text, len(numbers)) for text in references], np.intp)
+        self.texts = list(numbers)
+        """Row i is text i."""
+        self.text_of_column, self.column_of_draw, self.column_counts = np.unique(
+            texts_drawn, return_inverse=True, return_counts=True
+        )
+        self.values = np.full((height, len(self.text_of_column)), np.nan, np.float32)
+        """NaN until scored."""
+        self.pairs_scored = self.pairs_truncated = 0
+        utility.check(self.texts)
+
+    @functools.cached_property
+    def prepared(self) -> Any:
+        return self.utility.prepare(self.texts, self.source)
+
+    def read(self, rows: Int[np.ndarray, " H"], columns: Int[np.ndarray, " R"]) -> Float[np.ndarray, "H R"]:
+        return self.values[_rectangle(rows, columns)]
+
+    def write(
+        self, rows: Int[np.ndarray, " H"], columns: Int[np.ndarray, " R"], block: Float[np.ndarray, "H R"]
+    ) -> None:
+        check_finite(block, self.utility)
+        self.values[_rectangle(rows, columns)] = block
+
+    def by_draw(self) -> Float[np.ndarray, "N M"]:
+        """With a row for every hypothesis and a column for every reference, repeats included."""
+        return self.read(self.row_of_draw, self.column_of_draw)
+
+
+def check_finite(scores: np.ndarray, utility: Utility) -> None:
+    if not np.isfinite(scores).all():
+        raise MbrError(
+            f"{utility.signature} gave NaN or infinity; its weights are damaged, or overflow at this precision."
+        )
+
+
+def _rectangle(rows: Int[np.ndarray, " H"], columns: Int[np.ndarray, " R"]) -> tuple[Any, Any]:
+    """Slices where it can: picking a million cells one by one would cost as much as their chrF."""
+    row_index, column_index = (
+        slice(side[0], side[-1] + 1) if len(side) and (np.diff(side) == 1).all() else side for side in (rows, columns)
+    )
+    if isinstance(row_index, slice) or isinstance(column_index, slice):
+        return row_index, column_index
+    return rows[:, None], columns

@@ -1,0 +1,1 @@
+"""One attention, one encoder and one encoder-decoder. Model families are configuration."""

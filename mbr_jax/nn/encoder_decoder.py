@@ -1,0 +1,113 @@
+"""The translation network: T5, Flan-T5 and the transformer of Vaswani et al. (2017)."""
+
+import functools
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from flax import nnx
+from jaxtyping import Array, Float, Int
+
+from mbr_jax.nn.attention import attend
+from mbr_jax.nn.block import Block
+from mbr_jax.nn.cache import Cache, LayerCache
+from mbr_jax.nn.config import TransformerConfig
+from mbr_jax.nn.embedding import Embedding
+from mbr_jax.nn.encoder import Encoder
+from mbr_jax.nn.layers import dense, norm
+from mbr_jax.nn.positions import RelativeBias
+
+
+class Step(NamedTuple):
+    """`B` prefixes of equal length, in `G` equal groups of neighbours that have one source."""
+
+    tokens: Int[Array, " B"]
+    """The last token of each prefix."""
+    position: Int[Array, ""]
+    slots: Int[Array, "B T"]
+    """The cache slot of each token of the prefix. The one at `position` is to be written."""
+    source_starts: Int[Array, " G"]
+    """The first of the source's consecutive slots."""
+    source_lengths: Int[Array, " G"]
+
+
+class EncoderDecoder(nnx.Module):
+    """The decoder's layers are a list: a scan would copy each layer's weights at every token."""
+
+    def __init__(self, config: TransformerConfig, rngs: nnx.Rngs):
+        self.config = config
+        self.encoder = Encoder(config, rngs)
+        if not config.share_embeddings:
+            self.embedding = Embedding(config, rngs)
+        if config.positions == "relative":
+            self.relative_bias = RelativeBias(config, rngs, bidirectional=False)
+        self.blocks = nnx.List(Block(config, rngs, reads_source=True) for _ in range(config.num_decoder_layers))
+        if config.norm_first:
+            self.norm = norm(config, config.width, rngs)
+        self.output = dense(
+            config.width, config.vocab_size, dtype=config.dtype, result="float32", bias=False, rngs=rngs
+        )
+
+    def __call__(
+        self, sources: Int[Array, "B U"], source_lengths: Int[Array, " B"], inputs: Int[Array, "B T"]
+    ) -> Float[Array, "B T V"]:
+        """The logits of the token after each of `inputs`, all at once."""
+        encoded = self.encoder(sources, source_lengths)
+        positions = jnp.arange(inputs.shape[1])[None]
+        bias = self.relative_bias.square(inputs.shape[1]) if self.config.positions == "relative" else None
+        mix = functools.partial(attend, visible=(positions <= positions.T)[None], bias=bias)
+        in_source = jnp.arange(sources.shape[1]) < source_lengths[:, None, None]
+        x = self._embed(inputs, positions)
+        for block in self.blocks:
+            x = block(x, mix, functools.partial(attend, visible=in_source), encoded)
+        return self._logits(x)
+
+    def new_cache(self, num_slots: int) -> Cache:
+        config = self.config
+        empty = functools.partial(jnp.zeros, (num_slots, config.num_heads, config.head_size), config.dtype)
+        return [LayerCache(empty(), empty()) for _ in self.blocks]
+
+    def read_sources(
+        self, cache: Cache, sources: Int[Array, "B U"], lengths: Int[Array, " B"], slots: Int[Array, "B U"]
+    ) -> Cache:
+        """Encodes the sources and stores what each layer will attend to, once for all their samples."""
+        encoded = self.encoder(sources, lengths)
+        return [
+            layer.write(slots, *block.source_attention.keys_values(encoded))
+            for block, layer in zip(self.blocks, cache, strict=True)
+        ]
+
+    def step(self, cache: Cache, step: Step) -> tuple[Cache, Float[Array, "B V"]]:
+        """The logits of the token after each prefix."""
+        offsets = jnp.arange(step.slots.shape[1]) - step.position
+        bias = self.relative_bias(offsets) if self.config.positions == "relative" else None
+        x = self._embed(step.tokens[:, None], jnp.reshape(step.position, (1, 1)))
+        cache = list(cache)
+        for index, block in enumerate(self.blocks):
+            cache[index], x = _step_block(block, cache[index], x, step, bias)
+        return cache, self._logits(x[:, 0])
+
+    def _embed(self, tokens: Int[Array, "B T"], positions: Int[Array, "#B #T"]) -> Float[Array, "B T D"]:
+        return (self.encoder.embedding if self.config.share_embeddings else self.embedding)(tokens, positions)
+
+    def _logits(self, x: Float[Array, "... D"]) -> Float[Array, "... V"]:
+        return self.output((self.norm(x) if self.config.norm_first else x) * self.config.logit_scale)
+
+
+# Jitted so that it is traced once for all layers.
+@jax.jit
+def _step_block(
+    block: Block, cache: LayerCache, x: Float[Array, "B 1 D"], step: Step, bias: Float[Array, "T A"] | None
+) -> tuple[LayerCache, Float[Array, "B 1 D"]]:
+    def mix(queries: Array, keys: Array, values: Array) -> Array:
+        nonlocal cache
+        cache = cache.write(step.slots[:, step.position], keys[:, 0], values[:, 0])
+        return cache.attend(queries, step.slots, step.position[None] + 1, bias)
+
+    def mix_source(queries: Array) -> Array:
+        grouped = queries.reshape(len(step.source_starts), -1, *queries.shape[2:])
+        slots = step.source_starts[:, None] + jnp.arange(step.slots.shape[1])
+        return cache.attend(grouped, slots, step.source_lengths).reshape(queries.shape)
+
+    x = block(x, mix, mix_source)
+    return cache, x

@@ -1,0 +1,1 @@
+"""The utilities u(hypothesis, reference), one to a file."""
