@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Callable
-from typing import Generic, Self, SupportsInt, TypeVar
+from typing import Any, Generic, Self, SupportsInt, TypeVar
 
 import jax
 import numpy as np
@@ -42,17 +42,26 @@ class Layout:
         return NamedSharding(self.split.mesh, PartitionSpec())
 
 
+def flatten(module: Module) -> Callable[[], Module]:
+    """A pytree of the module's weights that is cheap to pass to a jitted function. Calling it gives the module."""
+    leaves, structure = jax.tree.flatten(module)
+    return jax.tree_util.Partial(_rebuilder(structure), leaves)
+
+
+@functools.cache
+def _rebuilder(structure: Any) -> Callable[[list[jax.Array]], Any]:
+    """One function for all modules of a structure, so that they share compilations."""
+    return lambda leaves: jax.tree.unflatten(structure, leaves)
+
+
 class Placed(Generic[Module]):
-    """A network taken apart once, so that passing it to a jitted function is cheap."""
+    """A network, and its copies on the devices that have asked for it."""
 
     def __init__(self, module: Module):
-        self.module = module
-        leaves, structure = jax.tree.flatten(module)
-        self._flat = jax.tree_util.Partial(lambda leaves: jax.tree.unflatten(structure, leaves), leaves)
+        self._flat = flatten(module)
         self._copies: dict[Sharding | jax.Device, Callable[[], Module]] = {}
 
     def on(self, place: Sharding | jax.Device) -> Callable[[], Module]:
-        """A pytree of the weights at `place`. Calling it gives the module back."""
         if place not in self._copies:
             self._copies[place] = jax.device_put(self._flat, place)
         return self._copies[place]

@@ -1,15 +1,14 @@
 """From source text to pools of candidates."""
 
-import contextlib
 import os
-from collections.abc import Generator, Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from mbr_jax.checkpoints.folder import find_folder
 from mbr_jax.checkpoints.t5 import load_t5
 from mbr_jax.devices import Layout, resolve_precision
 from mbr_jax.errors import MbrError, located
-from mbr_jax.generation.generate import generate
+from mbr_jax.generation.generate import Generator
 from mbr_jax.generation.model import TranslationModel
 from mbr_jax.options import Generation
 from mbr_jax.pools import Pool, as_texts
@@ -53,13 +52,12 @@ def checked_sources(model: TranslationModel, sources: Iterable[str]) -> list[str
 
 def sample_stream(
     model: TranslationModel, sources: Iterable[str], options: Generation, layout: Layout | None = None
-) -> Generator[Pool, None, None]:
+) -> Iterator[Pool]:
     """Like `sample`, but reads and yields as it goes."""
     total = truncated = 0
-    with contextlib.closing(generate(model, sources, options, layout or Layout.local())) as pools:
-        for pool in pools:
-            total += len(pool.candidates)
-            truncated += pool.num_truncated or 0
-            yield pool
+    for pool in Generator(model, options, layout or Layout.local()).pools(sources):
+        total += len(pool.candidates)
+        truncated += pool.num_truncated or 0
+        yield pool
     if truncated:
         logger.warning(f"{truncated:,} of {total:,} samples reached the length limit; --max-length raises it.")

@@ -1,6 +1,5 @@
 """Sampling and decoding in one go."""
 
-import contextlib
 import dataclasses
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -40,7 +39,6 @@ def translate_stream(
 ) -> Iterator[tuple[Pool, Choice]]:
     """Like `translate`, but reads and yields as it goes, and keeps each pool beside its choice."""
     utility = as_utility(utility, model.langs)
-    with contextlib.closing(sample_stream(model, sources, generation, layout)) as pools:
-        for pool, choice in decode_stream(pools, utility, decoding, layout):
-            signature = f"{model.signature}|{generation.signature}|{choice.signature}"
-            yield pool, dataclasses.replace(choice, signature=signature)
+    for pool, choice in decode_stream(sample_stream(model, sources, generation, layout), utility, decoding, layout):
+        signature = f"{model.signature}|{generation.signature}|{choice.signature}"
+        yield pool, dataclasses.replace(choice, signature=signature)

@@ -24,12 +24,12 @@ def beam_wave(
         return -draw.log_prob / penalty(len(draw.tokens))
 
     limits = [order.max_length for order in orders]
-    stepper.start([order.source for order in orders], [order.segment for order in orders], max(limits))
+    stepper.start([order.source for order in orders], max(limits))
     results: list[list[Draw]] = [[] for _ in orders]
     live = {index: [Draw([], 0.0)] for index in range(len(orders))}
     parents, last = list(live), [stepper.model.start_id] * len(orders)
     while live:
-        tokens, log_probs = stepper.extend(np.array(parents), np.array(last))
+        tokens, log_probs = stepper.extend(np.array(parents), np.array(last), np.zeros((len(last), 0, 0), np.float32))
         totals = log_probs + np.array([beam.log_prob for beams in live.values() for beam in beams])[:, None]
         parents, last, first_row = [], [], 0
         for index, beams in list(live.items()):

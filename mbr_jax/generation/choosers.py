@@ -1,35 +1,35 @@
-"""From a step's logits to next tokens. Axes: `B` rows, `V` vocabulary, `W` tokens chosen per row."""
+"""From a step's logits to next tokens.
+
+Axes: `B` rows, `V` vocabulary, cut into `M` blocks of `L`; `W` tokens chosen per row, with `C` coins each.
+"""
 
 import dataclasses
 from collections.abc import Callable
-from typing import ClassVar, NamedTuple, Protocol
+from typing import ClassVar, Protocol
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int, UInt32
+from jaxtyping import Array, Float, Int
 
 BLOCK = 128
 
-
-class Identities(NamedTuple):
-    """With the position, all that a draw's randomness depends on."""
-
-    seed: UInt32[Array, ""]
-    segments: Int[Array, " B"]
-    draws: Int[Array, "B W"]
+Chosen = tuple[Int[Array, "B W"], Float[Array, "B W"]]
+"""Tokens, and their log-probabilities under the model itself."""
 
 
 class Chooser(Protocol):
-    """Hashable, since it is a static argument of the jitted step."""
+    """Hashable, since it is a static argument of a jitted function."""
 
     @property
     def width(self) -> int: ...
 
-    def __call__(
-        self, logits: Float[Array, "B V"], identities: Identities, position: Int[Array, ""]
-    ) -> tuple[Int[Array, "B W"], Float[Array, "B W"]]:
-        """Tokens, and their log-probabilities under the model itself."""
+    def __call__(self, logits: Float[Array, "B V"], coins: Float[Array, "B W C"]) -> Chosen: ...
+
+
+def num_coins(vocab_size: int) -> int:
+    """Uniform numbers that one draw needs: one for each halving of the vocabulary."""
+    return _halvings(-(-vocab_size // BLOCK)) + _halvings(BLOCK)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -38,11 +38,13 @@ class Best:
 
     width: int
 
-    def __call__(
-        self, logits: Float[Array, "B V"], identities: Identities, position: Int[Array, ""]
-    ) -> tuple[Int[Array, "B W"], Float[Array, "B W"]]:
-        best, tokens = jax.lax.top_k(logits, self.width)
-        return tokens, best - jax.nn.logsumexp(logits, axis=1, keepdims=True)
+    def __call__(self, logits: Float[Array, "B V"], coins: Float[Array, "B W C"]) -> Chosen:
+        blocks, peaks = _in_blocks(logits)
+        peak = peaks.max(axis=1, keepdims=True)
+        total = _total(lambda values: jnp.exp(values - peak[..., None]), blocks)
+        blocks, numbers = _shortlist(blocks, peaks, self.width)
+        best, places = jax.lax.top_k(blocks.reshape(len(logits), -1), self.width)
+        return _pick(numbers, places // BLOCK) * BLOCK + places % BLOCK, best - peak - jnp.log(total)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -55,42 +57,78 @@ class Sampler:
     top_p: float | None = None
     width: ClassVar[int] = 8
 
-    def __call__(
-        self, logits: Float[Array, "B V"], identities: Identities, position: Int[Array, ""]
-    ) -> tuple[Int[Array, "B W"], Float[Array, "B W"]]:
-        logits = jnp.pad(logits, ((0, 0), (0, -logits.shape[1] % BLOCK)), constant_values=-jnp.inf)
-        blocks = logits.reshape(len(logits), -1, BLOCK)
-        peak = logits.max(axis=1)[:, None, None]
-        total = _block_sums(lambda values: jnp.exp(values - peak), blocks).sum(axis=1, keepdims=True)
+    def __call__(self, logits: Float[Array, "B V"], coins: Float[Array, "B W C"]) -> Chosen:
+        """Draws a block, then a token in it: far cheaper than a Gumbel variate for each token of the vocabulary."""
+        blocks, peaks = _in_blocks(logits)
+        peak = peaks.max(axis=1)[:, None, None]
 
         def tempered(values: Float[Array, "B M L"]) -> Float[Array, "B M L"]:
-            return (values - peak) if self.temperature == 1 else (values - peak) / self.temperature
+            return values - peak if self.temperature == 1 else (values - peak) / self.temperature
 
-        floor = self._floor(tempered(blocks).reshape(logits.shape), total)
+        total = _total(lambda values: jnp.exp(values - peak), blocks)
+        tempered_total = total if self.temperature == 1 else _total(lambda values: jnp.exp(tempered(values)), blocks)
+        # No more blocks than this can hold a token that is kept.
+        most = self.top_k or (int(1 / self.epsilon) + 1 if self.epsilon else blocks.shape[1])
+        shortlist, numbers = _shortlist(blocks, peaks, most)
+        floor = self._floor(tempered, shortlist, tempered_total)
 
         def weights(values: Float[Array, "B M L"]) -> Float[Array, "B M L"]:
-            kept = jnp.exp(tempered(values))
-            return kept if floor is None else jnp.where(tempered(values) >= floor[:, None], kept, 0.0)
+            scores = tempered(values)
+            return jnp.exp(scores) if floor is None else jnp.where(scores >= floor[..., None], jnp.exp(scores), 0.0)
 
-        # A block, then a token in it: far cheaper than a Gumbel variate for each token of the vocabulary.
-        outer, inner = _halvings(blocks.shape[1]), _halvings(BLOCK)
-        uniforms = _uniforms(identities, position, outer + inner)
-        block = _descend(_block_sums(weights, blocks)[:, None], uniforms[..., :outer])
-        chosen = jnp.take_along_axis(blocks, block[..., None], axis=1, mode="clip")
-        tokens = block * BLOCK + _descend(weights(chosen), uniforms[..., outer:])
-        return tokens, jnp.take_along_axis(logits, tokens, axis=1, mode="clip") - peak[:, 0] - jnp.log(total)
+        sums = _block_sums(weights, shortlist)
+        if shortlist is not blocks:
+            # Back in the vocabulary's order, or a rounding difference between two peaks would change the draws.
+            sums = jnp.put_along_axis(jnp.zeros_like(peaks), numbers, sums, axis=1, inplace=False)
+        block = _descend(sums[:, None], coins[..., _halvings(BLOCK) :])
+        tokens = block * BLOCK + _descend(weights(_pick(blocks, block[..., None])), coins)
+        return tokens, _pick(logits, tokens) - peak[:, 0] - jnp.log(total)
 
-    def _floor(self, scores: Float[Array, "B V"], total: Float[Array, "B 1"]) -> Float[Array, "B 1"] | None:
-        """The lowest score that may be drawn. The best token scores 0; `total` sums the untempered weights."""
+    def _floor(
+        self, tempered: Callable[[Array], Array], blocks: Float[Array, "B M L"], total: Float[Array, "B 1"]
+    ) -> Float[Array, "B 1"] | None:
+        """The lowest tempered score that may be drawn. The best token scores 0."""
         if self.top_k is not None:
+            scores = tempered(blocks).reshape(len(blocks), -1)
             return jax.lax.top_k(scores, min(self.top_k, scores.shape[1]))[0].min(axis=1, keepdims=True)
-        if self.temperature != 1:
-            total = jnp.exp(scores).sum(axis=1, keepdims=True)
         if self.epsilon is not None:
             return jnp.minimum(jnp.log(self.epsilon * total), 0.0)
         if self.top_p is not None:
-            return _nucleus_floor(scores, self.top_p * total)
+            return _nucleus_floor(tempered, blocks, self.top_p * total)
         return None
+
+
+def _nucleus_floor(
+    tempered: Callable[[Array], Array], blocks: Float[Array, "B M L"], mass: Float[Array, "B 1"]
+) -> Float[Array, "B 1"]:
+    """The highest floor that keeps `mass`, found bit by bit, which is exact and cheaper than a sort."""
+    weights = jnp.exp(tempered(blocks))
+
+    def settle(index: Int[Array, ""], bits: Int[Array, "B 1"]) -> Int[Array, "B 1"]:
+        trial = bits | 1 << (29 - index)
+        least = jax.lax.bitcast_convert_type(trial, jnp.float32)
+        kept = _total(lambda values: jnp.where(values >= least[..., None], values, 0.0), weights)
+        return jnp.where((kept >= mass) & (least <= 1), trial, bits)
+
+    least = jax.lax.bitcast_convert_type(jax.lax.fori_loop(0, 30, settle, jnp.zeros(mass.shape, jnp.int32)), "float32")
+    return jnp.where(weights >= least[..., None], tempered(blocks), 0.0).min(axis=(1, 2))[:, None]
+
+
+def _in_blocks(logits: Float[Array, "B V"]) -> tuple[Float[Array, "B M L"], Float[Array, "B M"]]:
+    """The blocks, and the highest logit of each."""
+    logits = jnp.pad(logits, ((0, 0), (0, -logits.shape[1] % BLOCK)), constant_values=-jnp.inf)
+    blocks = logits.reshape(len(logits), -1, BLOCK)
+    return blocks, blocks.max(axis=2)
+
+
+def _shortlist(
+    blocks: Float[Array, "B M L"], peaks: Float[Array, "B M"], count: int
+) -> tuple[Float[Array, "B N L"], Int[Array, "#B N"]]:
+    """The `count` blocks with the highest peaks, and their numbers."""
+    if count >= blocks.shape[1]:
+        return blocks, jnp.arange(blocks.shape[1])[None]
+    numbers = jax.lax.top_k(peaks, count)[1]
+    return _pick(blocks, numbers[..., None]), numbers
 
 
 def _block_sums(weigh: Callable[[Array], Array], blocks: Float[Array, "B M L"]) -> Float[Array, "B M"]:
@@ -98,47 +136,34 @@ def _block_sums(weigh: Callable[[Array], Array], blocks: Float[Array, "B M L"]) 
     return jnp.sum(sum(weigh(part) for part in jnp.split(blocks, 8, axis=2)), axis=2)
 
 
-def _nucleus_floor(scores: Float[Array, "B V"], mass: Float[Array, "B 1"]) -> Float[Array, "B 1"]:
-    """The highest floor that keeps `mass`, found bit by bit, which is exact and cheaper than a sort."""
-    weights = jnp.exp(scores)
+def _total(weigh: Callable[[Array], Array], blocks: Float[Array, "B M L"]) -> Float[Array, "B 1"]:
+    return _block_sums(weigh, blocks).sum(axis=1, keepdims=True)
 
-    def as_floor(bits: Int[Array, "B 1"]) -> Float[Array, "B 1"]:
-        return -jax.lax.bitcast_convert_type(bits, jnp.float32)
 
-    def settle(index: Int[Array, ""], bits: Int[Array, "B 1"]) -> Int[Array, "B 1"]:
-        trial = bits & ~(1 << (30 - index))
-        kept = jnp.where(scores >= as_floor(trial), weights, 0.0).sum(axis=1, keepdims=True)
-        return jnp.where(kept >= mass, trial, bits)
-
-    bits = jax.lax.fori_loop(0, 31, settle, jnp.full(mass.shape, 2**31 - 1, jnp.int32))
-    return as_floor(jnp.minimum(bits, np.float32(np.inf).view(np.int32)))
+def _pick(array: Array, indices: Array) -> Array:
+    return jnp.take_along_axis(array, indices, axis=1, mode="clip")
 
 
 def _halvings(size: int) -> int:
     return (size - 1).bit_length()
 
 
-def _uniforms(identities: Identities, position: Int[Array, ""], count: int) -> Float[Array, "B W L"]:
-    def for_draw(segment: Int[Array, ""], draw: Int[Array, ""]) -> Float[Array, " L"]:
-        key = jax.random.wrap_key_data(jnp.array([identities.seed, segment], jnp.uint32), impl="threefry2x32")
-        return jax.random.uniform(jax.random.fold_in(key, draw << 16 | position), (count,), jnp.float32)
+def _descend(weights: Float[Array, "B #W N"], coins: Float[Array, "B W C"]) -> Int[Array, "B W"]:
+    """Draws an index by halving the range, with one coin per level.
 
-    return jax.vmap(jax.vmap(for_draw, in_axes=(None, 0)))(identities.segments, identities.draws)
-
-
-def _descend(weights: Float[Array, "B #W M"], uniforms: Float[Array, "B W L"]) -> Int[Array, "B W"]:
-    """Draws an index by halving the range with one coin per level.
-
-    Unlike a cumulative sum, this keeps the small weights of the tail exact, never lands on a weight of
-    zero, and has only one boundary per level for a rounding difference between batch shapes to move.
+    Unlike a cumulative sum, this keeps the small weights of the tail exact, never lands on a weight of zero, and
+    has only one boundary per level for a rounding difference between batch shapes to move.
     """
-    levels = uniforms.shape[-1]
-    weights = jnp.pad(weights, ((0, 0), (0, 0), (0, 2**levels - weights.shape[-1])))
-    index = jnp.zeros(uniforms.shape[:-1], jnp.int32)
-    for level in range(levels):
-        halves = weights.reshape(*weights.shape[:2], 2, -1)
-        sums = halves.sum(axis=-1)
-        right = uniforms[..., level] < sums[..., 1] / (sums[..., 0] + sums[..., 1])
-        weights = jnp.where(right[..., None], halves[:, :, 1], halves[:, :, 0])
-        index = 2 * index + right
-    return index
+    levels = _halvings(weights.shape[-1])
+    # Node n of a binary tree has the children 2n and 2n + 1; its leaves are the weights.
+    leaves = np.arange(weights.shape[-1]) + 2**levels
+    above = np.zeros((len(leaves), 2 ** (levels + 1)), np.float32)
+    above[np.arange(len(leaves))[:, None], leaves[:, None] >> np.arange(levels + 1)] = 1
+    sums = jnp.matmul(weights, above, precision=jax.lax.Precision.HIGHEST)
+
+    def halve(level: Int[Array, ""], node: Int[Array, "B W"]) -> Int[Array, "B W"]:
+        children = jnp.take_along_axis(sums, 2 * node[..., None] + jnp.arange(2), axis=-1, mode="clip")
+        return 2 * node + (coins[..., level] < children[..., 1] / (children[..., 0] + children[..., 1]))
+
+    root = jnp.ones(coins.shape[:-1], jnp.int32)
+    return (jax.lax.fori_loop(0, levels, halve, root) if levels else root) - 2**levels

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from mbr_jax.checkpoints.t5 import TranslationCheckpoint
 from mbr_jax.devices import Placed
 from mbr_jax.errors import MbrError
+from mbr_jax.generation.decoder import Decoder
 from mbr_jax.options import signature_of, split_langs
 
 
@@ -16,6 +17,8 @@ class TranslationModel:
         self.langs = langs
         self.config = checkpoint.network.config
         self.network = Placed(checkpoint.network)
+        self.idle_decoders: list[Decoder] = []
+        """Kept between calls with their caches, since fresh memory is slow to touch."""
         self.tokenizer = checkpoint.tokenizer
         self.start_id = checkpoint.start_id
         self.end_id = checkpoint.end_id

@@ -28,7 +28,7 @@ def expected_slots(source_length: int, max_length: int) -> float:
     return min(1.1 * source_length, max_length)
 
 
-def split_samples(orders: Sequence[Order], num_devices: int, batch_size: int, num_slots: int) -> list[list[Order]]:
+def split_samples(orders: Sequence[Order], num_lanes: int, batch_size: int, num_slots: int) -> list[list[Order]]:
     """Cuts the orders into waves of about equal work, each within `batch_size` draws and the cache."""
     costs = [
         max(
@@ -39,7 +39,7 @@ def split_samples(orders: Sequence[Order], num_devices: int, batch_size: int, nu
     ]
     counts = [len(order.draws) for order in orders]
     ends = np.cumsum(np.repeat(costs, counts))
-    num_waves = int(np.ceil(ends[-1] / num_slots / num_devices - 1e-9)) * num_devices
+    num_waves = int(np.ceil(ends[-1] / num_slots / num_lanes - 1e-9)) * num_lanes
     wave_of_draw = np.ceil(ends / ends[-1] * num_waves - 1e-9).astype(int)
 
     waves: dict[int, list[Order]] = {}
@@ -50,9 +50,9 @@ def split_samples(orders: Sequence[Order], num_devices: int, batch_size: int, nu
 
 
 def split_beams(
-    orders: Sequence[Order], num_devices: int, batch_size: int, num_slots: int, beam_size: int
+    orders: Sequence[Order], num_lanes: int, batch_size: int, num_slots: int, beam_size: int
 ) -> list[list[Order]]:
     """Cuts the orders, each whole, into waves that fit the cache at their worst."""
     worst = max(len(order.source) + beam_size * order.max_length for order in orders)
-    size = max(min(num_slots // worst, batch_size // beam_size, -(-len(orders) // num_devices)), 1)
+    size = max(min(num_slots // worst, batch_size // beam_size, -(-len(orders) // num_lanes)), 1)
     return [list(orders[start : start + size]) for start in range(0, len(orders), size)]

@@ -1,83 +1,130 @@
 """The decoder's keys and values, kept in numbered slots.
 
-A slot holds one token's key and value. A sequence is a list of slot numbers, so sequences that share
-a prefix or a source share its slots, and forking, reordering or dropping sequences moves no data.
-Axes: `C` slots, `G` groups of `Q` queries that read the same slots, `A` heads, `K` head size.
+A slot holds one token's key and value. A sequence is a list of slot numbers, so sequences that share a prefix
+or a source share its slots, and forking, reordering or dropping sequences moves no data. Attention reads a few
+slots per turn of a loop whose length is decided at run time: one compilation serves all lengths, at their own cost.
+
+Axes: `C` slots, `A` heads, `K` head size, cut into `F` folds of `P`; `G` groups of `Q` queries; `S` slots of a turn.
 """
 
 import functools
+import math
+from collections.abc import Callable
 from typing import NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float, Int
 
 from mbr_jax.nn.attention import MASKED
 from mbr_jax.nn.layers import matmul_precision
 
 SPAN = 8
-SHARED_SPAN = 32
-"""Slots read per turn of the attention loop, by a lone query and by a group. Both divide a list's length."""
+"""Slots of its own prefix that a query reads per turn."""
+PAGE = 32
+"""Consecutive slots of the sources that a group reads per turn."""
+
+# A turn gives the masked scores of its slots, and a function from their weights to the sum of their values.
+Turn = tuple[Float[Array, "... S A"], Callable[[Array], Array]]
 
 
 class LayerCache(NamedTuple):
-    keys: Float[Array, "C A K"]
+    keys: Float[Array, "C F A P"]
+    """Folded, so that most of a dot product is adding whole rows, which a CPU does at the speed of its memory."""
     values: Float[Array, "C A K"]
 
-    def write(self, slots: Int[Array, "*S"], keys: Float[Array, "*S A K"], values: Float[Array, "*S A K"]) -> Self:
+    @classmethod
+    def empty(cls, num_slots: int, num_heads: int, head_size: int, dtype: str) -> Self:
+        shape = num_slots, num_heads, head_size
+        return cls(_folded(jnp.zeros(shape, dtype)), jnp.zeros(shape, dtype))
+
+    def write(self, slots: Int[Array, "*N"], keys: Float[Array, "*N A K"], values: Float[Array, "*N A K"]) -> Self:
         """Padding passes a slot beyond the cache, and is not written."""
         return self._replace(
-            keys=self.keys.at[slots].set(keys, mode="drop"), values=self.values.at[slots].set(values, mode="drop")
+            keys=self.keys.at[slots].set(_folded(keys), mode="drop"),
+            values=self.values.at[slots].set(values, mode="drop"),
         )
 
-    def attend(
+    def attend_own(
         self,
-        queries: Float[Array, "G Q A K"],
-        slots: Int[Array, "G U"],
-        lengths: Int[Array, " #G"],
-        bias: Float[Array, "U A"] | None = None,
-    ) -> Float[Array, "G Q A K"]:
-        """Attention over each group's first `lengths` slots, by a running softmax.
+        queries: Float[Array, "B A K"],
+        slots: Int[Array, "B T"],
+        length: Int[Array, ""],
+        bias: Float[Array, "T A"] | None,
+    ) -> Float[Array, "B A K"]:
+        """Each query attends to the first `length` of its own slots."""
+        _, folds, heads, part = self.keys.shape
+        key_rows = self.keys.reshape(-1, heads * part)
+        query_rows = _folded(queries).reshape(-1, folds, 1, heads * part).astype(jnp.float32)
 
-        The number of turns is decided at run time: one compilation serves all lengths, at their own cost.
-        """
-        alone = queries.shape[1] == 1
-        size = SPAN if alone else SHARED_SPAN
+        def turn(index: Int[Array, ""]) -> Turn:
+            span = jax.lax.dynamic_slice_in_dim(slots, index * SPAN, SPAN, axis=1)
+            # Sums that are spelled out fuse with the reads; written as products, they copy the slots first.
+            products = sum(query_rows[:, fold] * _read(key_rows, span * folds + fold) for fold in range(folds))
+            scores = _sum_per_head(jnp.asarray(products), heads)
+            if bias is not None:
+                scores += jax.lax.dynamic_slice_in_dim(bias, index * SPAN, SPAN)
+
+            def mix(weights: Float[Array, "B S A"]) -> Float[Array, "B A K"]:
+                return jnp.asarray(sum(weights[:, s, :, None] * _read(self.values, span[:, s]) for s in range(SPAN)))
+
+            return jnp.where((index * SPAN + jnp.arange(SPAN) < length)[:, None], scores, MASKED), mix
+
+        return _running_softmax(queries, (length + SPAN - 1) // SPAN, turn)
+
+    def attend_pages(
+        self, queries: Float[Array, "G Q A K"], pages: Int[Array, "G U"], bounds: Int[Array, "G Q 2"]
+    ) -> Float[Array, "G Q A K"]:
+        """Each group reads its `pages` once, up to a -1; each query attends to the slots within its `bounds`."""
         einsum = functools.partial(
             jnp.einsum, precision=matmul_precision(queries.dtype), preferred_element_type=jnp.float32
         )
 
-        def turn(index: Int[Array, ""], state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
-            peak, total, mixed = state
-            span = jax.lax.dynamic_slice_in_dim(slots, index * size, size, axis=1)
-            keys = _read(self.keys, span)
-            if alone:
-                scores = (queries[:, :, None].astype(jnp.float32) * keys[:, None]).sum(axis=-1)
-            else:
-                scores = einsum("gqak,guak->gqua", queries, keys)
-            if bias is not None:
-                scores += jax.lax.dynamic_slice_in_dim(bias, index * size, size)
-            visible = index * size + jnp.arange(size) < lengths[:, None]
-            scores = jnp.where(visible[:, None, :, None], scores, MASKED)
+        def turn(index: Int[Array, ""]) -> Turn:
+            page = pages[:, index]
+            keys, values = (_read(stored.reshape(-1, PAGE, *stored.shape[1:]), page) for stored in self)
+            scores = einsum("gqak,gsak->gqsa", queries, keys.swapaxes(2, 3).reshape(values.shape))
+            slots = page[:, None, None] * PAGE + jnp.arange(PAGE)
+            visible = (bounds[..., :1] <= slots) & (slots < bounds[..., 1:])
 
-            new_peak = jnp.maximum(peak, scores.max(axis=2))
-            weights, decay = jnp.exp(scores - new_peak[:, :, None]), jnp.exp(peak - new_peak)
-            mixed *= decay[..., None]
-            if alone:
-                # Spelled out, the sum is one pass over the cache; as a product it copies the values first.
-                for u in range(size):
-                    mixed += weights[:, :, u, :, None] * _read(self.values, span[:, u])[:, None]
-            else:
-                mixed += einsum("gqua,guak->gqak", weights.astype(queries.dtype), _read(self.values, span))
-            return new_peak, total * decay + weights.sum(axis=2), mixed
+            def mix(weights: Float[Array, "G Q S A"]) -> Float[Array, "G Q A K"]:
+                return einsum("gqsa,gsak->gqak", weights.astype(values.dtype), values)
 
-        start = jnp.full(queries.shape[:-1], MASKED), jnp.zeros(queries.shape[:-1]), jnp.zeros(queries.shape)
-        _, total, mixed = jax.lax.fori_loop(0, (lengths.max() + size - 1) // size, turn, start)
-        return (mixed / total[..., None]).astype(queries.dtype)
+            return jnp.where(visible[..., None], scores, MASKED), mix
+
+        return _running_softmax(queries, (pages >= 0).sum(axis=1).max(), turn)
 
 
 Cache = list[LayerCache]
 
 
-def _read(stored: Float[Array, "C A K"], slots: Int[Array, "*S"]) -> Float[Array, "*S A K"]:
-    return stored.at[slots].get(mode="clip", wrap_negative_indices=False)
+def _running_softmax(
+    queries: Float[Array, "... A K"], num_turns: Int[Array, ""], turn: Callable[[Array], Turn]
+) -> Float[Array, "... A K"]:
+    def update(index: Int[Array, ""], state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        peak, total, mixed = state
+        scores, mix = turn(index)
+        new_peak = jnp.maximum(peak, scores.max(axis=-2))
+        weights, decay = jnp.exp(scores - new_peak[..., None, :]), jnp.exp(peak - new_peak)
+        return new_peak, total * decay + weights.sum(axis=-2), mixed * decay[..., None] + mix(weights)
+
+    zeros = jnp.zeros(queries.shape, jnp.float32)
+    _, total, mixed = jax.lax.fori_loop(0, num_turns, update, (zeros[..., 0] + MASKED, zeros[..., 0], zeros))
+    return (mixed / total[..., None]).astype(queries.dtype)
+
+
+def _folded(x: Float[Array, "... A K"]) -> Float[Array, "... F A P"]:
+    return x.reshape(*x.shape[:-1], math.gcd(x.shape[-1], 4), -1).swapaxes(-2, -3)
+
+
+def _read(stored: Array, indices: Int[Array, "*N"]) -> Array:
+    return stored.at[indices].get(mode="clip", wrap_negative_indices=False)
+
+
+def _sum_per_head(products: Float[Array, "B S A*P"], heads: int) -> Float[Array, "B S A"]:
+    """XLA on CPU is slow at many short sums, and fast at the same as a matrix product."""
+    adder = np.repeat(np.eye(heads, dtype=np.float32), products.shape[-1] // heads, axis=0)
+    return jax.lax.platform_dependent(
+        products, cpu=lambda x: x @ adder, default=lambda x: x.reshape(*x.shape[:-1], heads, -1).sum(axis=-1)
+    )

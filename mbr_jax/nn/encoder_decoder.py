@@ -3,7 +3,6 @@
 import functools
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array, Float, Int
@@ -19,16 +18,17 @@ from mbr_jax.nn.positions import RelativeBias
 
 
 class Step(NamedTuple):
-    """`B` prefixes of equal length, in `G` equal groups of neighbours that have one source."""
+    """`B` prefixes of equal length, in `G` equal groups of neighbours."""
 
     tokens: Int[Array, " B"]
     """The last token of each prefix."""
     position: Int[Array, ""]
     slots: Int[Array, "B T"]
     """The cache slot of each token of the prefix. The one at `position` is to be written."""
-    source_starts: Int[Array, " G"]
-    """The first of the source's consecutive slots."""
-    source_lengths: Int[Array, " G"]
+    source_bounds: Int[Array, "B 2"]
+    """Where the consecutive slots of the prefix's source begin and end."""
+    source_pages: Int[Array, "G U"]
+    """The pages that hold the sources of a group, then -1."""
 
 
 class EncoderDecoder(nnx.Module):
@@ -60,12 +60,11 @@ class EncoderDecoder(nnx.Module):
         x = self._embed(inputs, positions)
         for block in self.blocks:
             x = block(x, mix, functools.partial(attend, visible=in_source), encoded)
-        return self._logits(x)
+        return self.logits(x)
 
     def new_cache(self, num_slots: int) -> Cache:
         config = self.config
-        empty = functools.partial(jnp.zeros, (num_slots, config.num_heads, config.head_size), config.dtype)
-        return [LayerCache(empty(), empty()) for _ in self.blocks]
+        return [LayerCache.empty(num_slots, config.num_heads, config.head_size, config.dtype) for _ in self.blocks]
 
     def read_sources(
         self, cache: Cache, sources: Int[Array, "B U"], lengths: Int[Array, " B"], slots: Int[Array, "B U"]
@@ -77,37 +76,33 @@ class EncoderDecoder(nnx.Module):
             for block, layer in zip(self.blocks, cache, strict=True)
         ]
 
-    def step(self, cache: Cache, step: Step) -> tuple[Cache, Float[Array, "B V"]]:
-        """The logits of the token after each prefix."""
+    def begin_step(self, step: Step) -> tuple[Float[Array, "B 1 D"], Float[Array, "T A"] | None]:
+        """The input and the attention bias for `step_block`, which is to run on each block before `logits`."""
         offsets = jnp.arange(step.slots.shape[1]) - step.position
         bias = self.relative_bias(offsets) if self.config.positions == "relative" else None
-        x = self._embed(step.tokens[:, None], jnp.reshape(step.position, (1, 1)))
-        cache = list(cache)
-        for index, block in enumerate(self.blocks):
-            cache[index], x = _step_block(block, cache[index], x, step, bias)
-        return cache, self._logits(x[:, 0])
+        return self._embed(step.tokens[:, None], step.position[None, None]), bias
+
+    def logits(self, x: Float[Array, "... D"]) -> Float[Array, "... V"]:
+        return self.output((self.norm(x) if self.config.norm_first else x) * self.config.logit_scale)
 
     def _embed(self, tokens: Int[Array, "B T"], positions: Int[Array, "#B #T"]) -> Float[Array, "B T D"]:
         return (self.encoder.embedding if self.config.share_embeddings else self.embedding)(tokens, positions)
 
-    def _logits(self, x: Float[Array, "... D"]) -> Float[Array, "... V"]:
-        return self.output((self.norm(x) if self.config.norm_first else x) * self.config.logit_scale)
 
-
-# Jitted so that it is traced once for all layers.
-@jax.jit
-def _step_block(
+def step_block(
     block: Block, cache: LayerCache, x: Float[Array, "B 1 D"], step: Step, bias: Float[Array, "T A"] | None
 ) -> tuple[LayerCache, Float[Array, "B 1 D"]]:
+    """One decoder layer on the last token of each prefix."""
+
     def mix(queries: Array, keys: Array, values: Array) -> Array:
         nonlocal cache
         cache = cache.write(step.slots[:, step.position], keys[:, 0], values[:, 0])
-        return cache.attend(queries, step.slots, step.position[None] + 1, bias)
+        return cache.attend_own(queries[:, 0], step.slots, step.position + 1, bias)
 
     def mix_source(queries: Array) -> Array:
-        grouped = queries.reshape(len(step.source_starts), -1, *queries.shape[2:])
-        slots = step.source_starts[:, None] + jnp.arange(step.slots.shape[1])
-        return cache.attend(grouped, slots, step.source_lengths).reshape(queries.shape)
+        groups = len(step.source_pages)
+        grouped = queries.reshape(groups, -1, *queries.shape[2:])
+        return cache.attend_pages(grouped, step.source_pages, step.source_bounds.reshape(groups, -1, 2))
 
     x = block(x, mix, mix_source)
     return cache, x

@@ -1,0 +1,75 @@
+"""The jitted pieces of the decoder, and their buffers, on one device."""
+
+import functools
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, Int
+
+from mbr_jax.devices import Placed, flatten
+from mbr_jax.generation.choosers import Chooser, Chosen
+from mbr_jax.nn.block import Block
+from mbr_jax.nn.cache import Cache, LayerCache
+from mbr_jax.nn.encoder_decoder import EncoderDecoder, Step, step_block
+
+Network = Callable[[], EncoderDecoder]
+
+
+@functools.partial(jax.jit, static_argnames="num_slots", keep_unused=True)
+def _new_cache(network: Network, num_slots: int) -> Cache:
+    return network().new_cache(num_slots)
+
+
+@functools.partial(jax.jit, donate_argnames="cache")
+def _read_sources(network: Network, cache: Cache, *sources: Array) -> Cache:
+    return network().read_sources(cache, *sources)
+
+
+@jax.jit
+def _begin(network: Network, step: Step) -> tuple[Step, Array, Array | None]:
+    return step, *network().begin_step(step)
+
+
+@functools.partial(jax.jit, donate_argnames=("cache", "x"))
+def _layer(
+    block: Callable[[], Block], cache: LayerCache, x: Array, step: Step, bias: Array | None
+) -> tuple[LayerCache, Array]:
+    return step_block(block(), cache, x, step, bias)
+
+
+@functools.partial(jax.jit, static_argnames="chooser", donate_argnames="scratch", keep_unused=True)
+def _choose(network: Network, x: Array, scratch: Array, coins: Array, chooser: Chooser) -> tuple[Array, Chosen]:
+    """The logits are written over `scratch`: on CPU, fresh memory of that size costs half a step in page faults."""
+    logits = network().logits(x[:, 0])
+    return logits, chooser(logits, coins)
+
+
+class Decoder:
+    """All layers run one compiled program, so compiling costs the same at any depth."""
+
+    def __init__(self, network: Placed[EncoderDecoder], device: jax.Device, num_slots: int):
+        self.device, self.num_slots = device, num_slots
+        self._network = network.on(device)
+        module = self._network()
+        self._blocks = [flatten(block) for block in module.blocks]
+        self._vocab_size = module.config.vocab_size
+        self._cache = _new_cache(self._network, num_slots)
+        self._scratch: dict[int, Float[Array, "B V"]] = {}
+
+    def read_sources(
+        self, sources: Int[np.ndarray, "B U"], lengths: Int[np.ndarray, " B"], slots: Int[np.ndarray, "B U"]
+    ) -> None:
+        self._cache = _read_sources(self._network, self._cache, sources, lengths, slots)
+
+    def step(self, step: Step, coins: Float[np.ndarray, "B W C"], chooser: Chooser) -> Chosen:
+        """Returns at once, with arrays that the device is still working on."""
+        step, x, bias = _begin(self._network, step)
+        for index, block in enumerate(self._blocks):
+            self._cache[index], x = _layer(block, self._cache[index], x, step, bias)
+        size = len(x)
+        if size not in self._scratch:
+            self._scratch[size] = jnp.zeros((size, self._vocab_size), jnp.float32, device=self.device)
+        self._scratch[size], chosen = _choose(self._network, x, self._scratch[size], coins, chooser)
+        return chosen
