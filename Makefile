@@ -1,9 +1,12 @@
 PYTHON ?= python3
+PEER_PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/.ready
 
-.PHONY: demo test lint setup lock
+PEERS := .venv-peers
+
+.PHONY: demo test lint benchmark setup lock
 
 demo: $(READY)
 	$(BIN)/mbr-jax translate examples/news.en -m google-t5/t5-small --langs en-de
@@ -17,12 +20,20 @@ lint: $(READY)
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
 
+benchmark: $(READY) $(PEERS)/.ready
+	$(BIN)/python -m benchmarks --peers $(PEERS)/bin/python $(ARGS)
+
 setup: $(READY)
 
 $(READY): pyproject.toml requirements.lock
 	@$(PYTHON) -c 'import sys; (3, 11) <= sys.version_info < (3, 14) or sys.exit("Needs Python 3.11 to 3.13: make PYTHON=python3.12")'
 	test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install --quiet --no-deps --requirement requirements.lock --editable .
+	touch $@
+
+$(PEERS)/.ready: benchmarks/requirements.txt
+	$(PEER_PYTHON) -m venv $(PEERS)
+	$(PEERS)/bin/pip install --quiet --requirement $<
 	touch $@
 
 lock: $(READY)

@@ -43,6 +43,12 @@ def check_range(name: str, value: Any, low: float, high: float = math.inf, *, wh
         raise MbrError(f"{name} must be a {'whole ' if whole else ''}number {bounds}, not {value!r}.")
 
 
+def check_switch(name: str, value: object) -> None:
+    """A string such as 'false' would count as true."""
+    if value not in (True, False, None):
+        raise MbrError(f"{name} must be True or False, not {value!r}.")
+
+
 def split_langs(langs: str) -> tuple[str, str]:
     """'en-de' as ('en', 'de')."""
     match = re.fullmatch(r"(\w+)-(\w+)", str(langs))
@@ -138,6 +144,7 @@ class Decoding:
     def __post_init__(self) -> None:
         check_choice("algorithm", self.algorithm, ALGORITHMS)
         check_range("nbest", self.nbest, 1)
+        check_switch("exclude_self", self.exclude_self)
         check_range("seed", self.seed, 0, 2**32 - 1)
         check_range("tile_size", self.tile_size, 1)
 

@@ -1,6 +1,8 @@
 """Reads gin files and `--gin.name=value` overrides into the same groups of settings as the flags."""
 
 import functools
+import os
+import re
 import tokenize
 from collections.abc import Sequence
 from pathlib import Path
@@ -22,6 +24,8 @@ def _register() -> None:
     # A wheel carries configs/ and gin/ inside the package; a checkout has them beside it.
     package = Path(mbr_jax.__file__).parent
     gin.add_config_file_search_path(str(package if (package / "configs").is_dir() else package.parent))
+    # Gin's own readers use the locale's encoding, and take `gin/...` for a path inside the Python package `gin`.
+    gin.config._FILE_READERS[:] = [(functools.partial(open, encoding="utf-8-sig"), os.path.isfile)]
 
 
 def read_gin(files: Sequence[str], overrides: Sequence[str]) -> dict[str, dict[str, Any]]:
@@ -32,6 +36,9 @@ def read_gin(files: Sequence[str], overrides: Sequence[str]) -> dict[str, dict[s
             gin.parse_config_file(file)
         for override in overrides:
             _bind(override)
+        for name in (override.removeprefix("--gin.").partition("=")[0] for override in overrides):
+            if "." not in name and not re.search(rf"%{re.escape(name)}\b", gin.config_str()):
+                raise MbrError(f"nothing uses the macro {name}; settings are named GROUP.NAME ({', '.join(GROUPS)}).")
         return {group: gin.get_bindings(f"mbr_jax.{group}") for group in GROUPS}
     except Exception as error:  # Gin raises whatever Python's tokenizer and its own lookups do.
         raise MbrError(f"gin: {' '.join(str(error).split())}") from error

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from mbr_jax.errors import MbrError
-from mbr_jax.options import Decoding, Generation, check_choice
+from mbr_jax.options import Decoding, Generation, check_choice, check_switch
 
 GROUPS = ("files", "load_model", "sample", "load_utility", "decode")
 FORMATS = ("text", "jsonl")
@@ -34,6 +34,7 @@ class Files:
                 object.__setattr__(self, name, [paths])
         if not self.input:
             raise MbrError("name an input file, or - for standard input.")
+        check_switch("corpus", self.corpus)
         if self.format is not None:
             check_choice("format", self.format, FORMATS)
         for path in (*self.inputs, *self.outputs):

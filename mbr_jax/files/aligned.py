@@ -18,12 +18,10 @@ class Column:
         # A blank last line may be an empty text, or only an editor's habit.
         readings = {self.num_lines, self.num_lines - (not last.strip())}
         self.counts = {lines // size for lines in readings if lines % size == 0}
-        if not self.counts:
-            raise MbrError(
-                f"{file.name} has {self.num_lines:,} lines, which is not a multiple of {size:,} lines a segment."
-            )
 
     def __str__(self) -> str:
+        if not self.counts:
+            return f"{self.file.name} has {self.num_lines:,} lines, which is not a multiple of {self.size:,}"
         share = f" ({max(self.counts):,} segments of {self.size:,})" if self.size > 1 else ""
         return f"{self.file.name} has {self.num_lines:,} lines{share}"
 
@@ -45,7 +43,8 @@ class Known:
 
 def count_segments(files: Sequence[Column | Known]) -> int:
     """The fewest segments that every file agrees with."""
-    counts = files[0].counts
+    if not (counts := files[0].counts):
+        raise MbrError(f"{files[0]}; check the number of lines per source.")
     for index, file in enumerate(files):
         if not (counts := counts & file.counts):
             other = next((other for other in files[:index] if not other.counts & file.counts), files[0])

@@ -5,7 +5,7 @@ from typing import Any
 
 from mbr_jax.devices import resolve_precision
 from mbr_jax.errors import MbrError, located
-from mbr_jax.options import DEFAULT_BLEURT, DEFAULT_UTILITY, UTILITIES, check_choice, split_langs
+from mbr_jax.options import DEFAULT_BLEURT, DEFAULT_UTILITY, UTILITIES, check_choice, check_switch, split_langs
 from mbr_jax.utilities.base import Utility
 
 SUPPORTED = {
@@ -40,6 +40,7 @@ def load_utility(
         gelu: `tanh` (the official BLEURT) or `erf` (its PyTorch ports), instead of the checkpoint's.
     """
     check_choice("utility", name, UTILITIES)
+    check_switch("lowercase", lowercase)
     if langs is not None:
         split_langs(langs)
     options: dict[str, Any] = {

@@ -1,0 +1,189 @@
+"""The work that is measured. Each case yields rows of the report."""
+
+import dataclasses
+import functools
+import gzip
+import json
+import os
+import random
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from benchmarks.worker import ROOT, call, timed
+
+MODEL = "google-t5/t5-small"
+TOKENIZER = "google-bert/bert-base-multilingual-cased"
+BLEURT_D12 = {"num_hidden_layers": 12, "hidden_size": 1024, "num_attention_heads": 16, "intermediate_size": 4096}
+TINY = {"num_hidden_layers": 2, "hidden_size": 32, "num_attention_heads": 2, "intermediate_size": 64}
+REMBERT = {"vocab_size": 250_300, "embedding_size": 256, "width": 1152, "hidden_size": 4608, "num_layers": 32}
+REMBERT |= {"num_heads": 18, "head_size": 64}
+BIG = {"vocab_size": 32_000, "width": 1024, "hidden_size": 8192, "num_layers": 6, "num_decoder_layers": 6}
+BIG |= {"num_heads": 16, "head_size": 64}
+
+Row = tuple[str, str, str, str, str]
+"""The work, our figure, the peer's, their ratio, and the target."""
+
+
+@dataclasses.dataclass
+class Bench:
+    peer_python: str
+    pool_file: str | None
+    smoke: bool
+
+    @functools.cached_property
+    def records(self) -> list[dict[str, Any]]:
+        if self.pool_file is None:
+            raise SystemExit("This case needs real pools: give --pools, or set MBR_JAX_SHARED.")
+        with (gzip.open if self.pool_file.endswith(".gz") else open)(self.pool_file, "rt", encoding="utf-8") as file:
+            return [json.loads(line) for line in file]
+
+    def pools(self, which: slice, size: int = 1000) -> list[list[str]]:
+        return [record["candidates"][:size] for record in self.records[which]]
+
+    def sources(self, which: slice) -> list[str]:
+        return [record["source"] for record in self.records[which]]
+
+    def ours(self, function: str, **arguments: Any) -> dict[str, Any]:
+        return call(sys.executable, "ours", function, **arguments)
+
+    def peer(self, function: str, **arguments: Any) -> dict[str, Any]:
+        result = call(self.peer_python, "peers", function, **arguments)
+        if "tried" in result:
+            print(f"The peer's {function}, by setting: {result['tried']}", file=sys.stderr)
+        return result
+
+
+def _row(work: str, unit: str, ours: dict[str, Any], name: str, peer: dict[str, Any], target: str) -> Row:
+    def figure(result: dict[str, Any]) -> str:
+        return f"{result['rate']:,.{0 if result['rate'] >= 100 else 1}f}"
+
+    reached = f" ({ours['gflops']:.0f} GFLOP/s)" if "gflops" in ours else ""
+    theirs = f"{figure(peer)}: {name}" + (f", {peer['setting']}" if "setting" in peer else "")
+    return f"{work}, {unit}/s", figure(ours) + reached, theirs, f"{ours['rate'] / peer['rate']:.1f}×", target
+
+
+def _agree(ours: dict[str, Any], peer: dict[str, Any]) -> None:
+    np.testing.assert_allclose(ours["corner"], peer["corner"], atol=1e-3, err_msg="The two sides did different work.")
+
+
+def _overlap(bench: Bench, name: str, title: str, peer_name: str, which: slice) -> Iterator[Row]:
+    data = {"warm_up": bench.pools(slice(0, None, 2)), "pools": bench.pools(which)}
+    ours, peer = bench.ours("overlap", name=name, **data), bench.peer(name, **data)
+    _agree(ours, peer)
+    yield _row(f"{title} matrix, N=1000", "pairs", ours, peer_name, peer, "100×")
+
+
+def chrf(bench: Bench) -> Iterator[Row]:
+    return _overlap(bench, "chrf", "chrF", "fastChrF", slice(1, None, 2))
+
+
+def sbleu(bench: Bench) -> Iterator[Row]:
+    return _overlap(bench, "sbleu", "sBLEU", "mbrs", slice(1, None, 8))
+
+
+def sampling(bench: Bench) -> Iterator[Row]:
+    for size, warm_up, which in ((256, slice(0, 2), slice(4, 12)), (1000, slice(0, 1), slice(12, 16))):
+        data = {"model": MODEL, "warm_up": bench.sources(warm_up), "sources": bench.sources(which), "num_samples": size}
+        ours, peer = bench.ours("sampling", **data), bench.peer("sampling", **data)
+        yield _row(f"Ancestral sampling, t5-small, N={size}", "tokens", ours, "CTranslate2", peer, "2×")
+
+
+def bleurt(bench: Bench) -> Iterator[Row]:
+    with tempfile.TemporaryDirectory() as folder:
+        bench.peer("save_bert", folder=folder, tokenizer=TOKENIZER, shape=BLEURT_D12)
+        data = {
+            "checkpoint": folder,
+            "warm_up": bench.pools(slice(0, 1), 8),
+            "pools": bench.pools(slice(1, None, 6), 12),
+        }
+        ours, peer = bench.ours("bleurt", **data), bench.peer("bleurt", **data)
+    _agree(ours, peer)
+    yield _row("BLEURT matrix, 12 layers, float32", "pairs", ours, "PyTorch", peer, "1.5×")
+
+
+def memory(bench: Bench) -> Iterator[Row]:
+    with tempfile.TemporaryDirectory() as folder:
+        bench.peer("save_bert", folder=folder, tokenizer=TOKENIZER, shape=TINY)
+        small, large = (
+            bench.ours("bleurt_memory", checkpoint=folder, pool=bench.pools(slice(1), size)[0])["megabytes"]
+            for size in (100, 1000)
+        )
+    yield (
+        "Peak memory, tiny BLEURT, N=1000, MB",
+        f"{large:.0f}",
+        f"{small:.0f}: N=100",
+        f"{large / small:.2f}×",
+        "≤ 1.2×",
+    )
+
+
+def commands(bench: Bench) -> Iterator[Row]:
+    """Whole processes, with start-up: first with nothing compiled, then again."""
+    with tempfile.TemporaryDirectory() as folder:
+        environment = os.environ | {"XDG_CACHE_HOME": folder, "HF_HOME": _hub_home()}
+
+        def seconds(*command: str) -> float:
+            return timed(lambda: subprocess.run(command, check=True, capture_output=True, env=environment, cwd=ROOT))[0]
+
+        def twice(*arguments: str) -> tuple[float, float]:
+            return seconds(sys.executable, "-m", "mbr_jax", *arguments), seconds(
+                sys.executable, "-m", "mbr_jax", *arguments
+            )
+
+        flat = Path(folder, "candidates.txt")
+        flat.write_text("".join(f"{text}\n" for pool in bench.pools(slice(None), 256) for text in pool), "utf-8")
+        first, again = twice("decode", str(flat), "-n", "256")
+        mbrs = str(Path(bench.peer_python).with_name("mbrs-decode"))
+        peer = seconds(mbrs, str(flat), "-n", "256", "--metric", "chrf", "--metric.fastchrf", "true", "--quiet", "true")
+        work = f"`decode`, chrF, {len(bench.records)} pools of 256, s"
+        yield (
+            work,
+            f"{again:.1f} (first run {first:.1f})",
+            f"{peer:.1f}: mbrs with fastChrF",
+            f"{peer / again:.1f}×",
+            "",
+        )
+        first, again = twice("translate", "examples/news.en", "-m", MODEL, "--langs", "en-de")
+        yield "`translate`, the demo, s", f"{again:.1f} (first run {first:.1f})", "", "", ""
+
+
+def _hub_home() -> str:
+    from huggingface_hub.constants import HF_HOME
+
+    return HF_HOME
+
+
+def _numerals(count: int, length: int, seed: int) -> list[str]:
+    generator = random.Random(seed)
+    return [" ".join(str(generator.randrange(3, 30_000)) for _ in range(length)) for _ in range(count)]
+
+
+def gpu_bleurt(bench: Bench) -> Iterator[Row]:
+    # Texts of 30 and 31 tokens make pairs of 64 on average, with the three special tokens.
+    def pool(size: int, seed: int) -> list[str]:
+        return _numerals(size // 2, 30, seed) + _numerals(size // 2, 31, seed + 1)
+
+    size, batches = (2, [2, 4]) if bench.smoke else (256, [64, 256, 1024, 2048])
+    data = {"shape": REMBERT, "warm_up": [pool(size, 0)], "pools": [pool(size, 2)]}
+    ours = bench.ours("random_bleurt", **data)
+    peer = bench.peer("random_bleurt", **data | {"warm_up": [pool(min(size, 96), 0)]}, batch_sizes=batches)
+    yield _row("BLEURT-20 size, bfloat16, 64-token pairs", "pairs", ours, "PyTorch", peer, "7,000 and 2×")
+
+
+def gpu_sampling(bench: Bench) -> Iterator[Row]:
+    count, size, length, batches = (2, 4, 4, [1, 2]) if bench.smoke else (32, 1000, 32, [1, 2, 4, 8])
+    data = {"shape": BIG, "warm_up": _numerals(count, 30, 0), "sources": _numerals(count, 30, 1)}
+    data |= {"num_samples": size, "max_length": length}
+    ours, peer = bench.ours("random_sampling", **data), bench.peer("random_sampling", **data, batches=batches)
+    yield _row(f"Ancestral sampling, transformer-big, bfloat16, N={size}", "tokens", ours, "transformers", peer, "10×")
+
+
+Case = Callable[[Bench], Iterator[Row]]
+CPU_CASES: list[Case] = [chrf, sbleu, sampling, bleurt, memory, commands]
+GPU_CASES: list[Case] = [gpu_bleurt, gpu_sampling]
