@@ -50,6 +50,6 @@ def test_translate_with_a_beam_gives_its_best(model):
 
 def test_the_best_tokens_of_a_vocabulary_of_many_blocks():
     logits = np.random.default_rng(0).normal(size=(3, 3000)).astype(np.float32)
-    tokens, log_probs = jax.jit(Best(8))(logits, np.zeros((3, 0, 0)))
+    tokens, log_probs = jax.jit(Best(8))(logits)
     np.testing.assert_array_equal(tokens, np.argsort(-logits)[:, :8])
     np.testing.assert_allclose(log_probs, -np.sort(-jax.nn.log_softmax(logits))[:, :8], atol=1e-5)

@@ -10,9 +10,8 @@ import scipy.stats
 
 import mbr_jax
 from mbr_jax import MbrError
-from mbr_jax.generation import lanes
-from mbr_jax.generation.choosers import Sampler, num_coins
-from mbr_jax.generation.stepper import Stepper
+from mbr_jax.generation import lanes, sampling
+from mbr_jax.generation.choosers import Sampler, toss_coins
 from tests.helpers import devices, forced_log_probs, toy_model, truncated
 
 METHODS = [
@@ -76,10 +75,11 @@ def test_samples_follow_the_exact_sequence_distribution(small, method):
 def test_one_draw_from_a_vocabulary_of_many_blocks(method):
     generator = np.random.default_rng(0)
     logits = generator.normal(size=1500) + 7 * np.isin(np.arange(1500), [3, 130, 700, 1499])
-    coins = generator.random((1, 40_000, num_coins(1500)), np.float32)
-    tokens, log_probs = jax.jit(Sampler(**method))(logits[None].astype(np.float32), coins)
-    assert_follows(np.bincount(tokens[0], minlength=1500), truncated(logits, **method))
-    np.testing.assert_allclose(log_probs[0], logits[tokens[0]] - np.logaddexp.reduce(logits), atol=1e-5)
+    coins = toss_coins(np.uint32(0), np.arange(3 * 40_000, dtype=np.uint32).reshape(-1, 3) // 3, 1500)
+    rows = np.stack([logits[::-1], logits]).astype(np.float32)
+    tokens, log_probs = jax.jit(Sampler(**method))(rows, np.ones(40_000, np.int32), coins)
+    assert_follows(np.bincount(tokens, minlength=1500), truncated(logits, **method))
+    np.testing.assert_allclose(log_probs, logits[tokens] - np.logaddexp.reduce(logits), atol=1e-5)
 
 
 def draw(model, sources=SOURCES, **options):
@@ -108,11 +108,11 @@ def test_the_same_samples_on_any_devices_and_batches(large, num_devices, batch_s
 
 def test_the_same_samples_when_the_cache_runs_out(large, monkeypatch):
     expected = draw(large, num_samples=300)
-    refusals, has_room = [], Stepper.has_room
+    restarts, restart = [], sampling._Queue._restart
     monkeypatch.setattr(lanes, "CPU_CACHE_BYTES", 1)
-    monkeypatch.setattr(Stepper, "has_room", lambda *arguments: has_room(*arguments) or refusals.append(1))
+    monkeypatch.setattr(sampling._Queue, "_restart", lambda *arguments: restarts.append(restart(*arguments)))
     assert_same(draw(large, num_samples=300), expected)
-    assert refusals
+    assert restarts
 
 
 def test_a_draw_depends_on_seed_segment_and_number_alone(large):

@@ -1,35 +1,38 @@
 """From a step's logits to next tokens.
 
-Axes: `B` rows, `V` vocabulary, cut into `M` blocks of `L`; `W` tokens chosen per row, with `C` coins each.
+Axes: `B` rows, `V` vocabulary, cut into `M` blocks of `L`; `S` seats, each one draw from a row, with `C` coins.
 """
 
 import dataclasses
+import functools
 from collections.abc import Callable
-from typing import ClassVar, Protocol
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Float, Int, UInt32
 
 BLOCK = 128
 
-Chosen = tuple[Int[Array, "B W"], Float[Array, "B W"]]
+SEATS_PER_ROW = 8
+
+Chosen = tuple[Int[Array, "..."], Float[Array, "..."]]
 """Tokens, and their log-probabilities under the model itself."""
+Chooser = Callable[..., Chosen]
+"""Takes the logits and arguments of its own. Hashable, since it is a static argument of a jitted function."""
 
 
-class Chooser(Protocol):
-    """Hashable, since it is a static argument of a jitted function."""
+@functools.partial(jax.jit, static_argnames="vocab_size")
+def toss_coins(seed: UInt32[Array, ""], identities: UInt32[Array, "S 3"], vocab_size: int) -> Float[Array, "S C"]:
+    """For each segment, draw and position, a uniform number for each halving of the vocabulary."""
+    count = _halvings(-(-vocab_size // BLOCK)) + _halvings(BLOCK)
 
-    @property
-    def width(self) -> int: ...
+    def toss(segment: Array, draw: Array, position: Array) -> Float[Array, " C"]:
+        key = jax.random.wrap_key_data(jnp.stack([seed, segment]), impl="threefry2x32")
+        return jax.random.uniform(jax.random.fold_in(key, draw << 16 | position), (count,), jnp.float32)
 
-    def __call__(self, logits: Float[Array, "B V"], coins: Float[Array, "B W C"]) -> Chosen: ...
-
-
-def num_coins(vocab_size: int) -> int:
-    """Uniform numbers that one draw needs: one for each halving of the vocabulary."""
-    return _halvings(-(-vocab_size // BLOCK)) + _halvings(BLOCK)
+    return jax.vmap(toss)(*identities.T)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -38,7 +41,7 @@ class Best:
 
     width: int
 
-    def __call__(self, logits: Float[Array, "B V"], coins: Float[Array, "B W C"]) -> Chosen:
+    def __call__(self, logits: Float[Array, "B V"]) -> Chosen:
         blocks, peaks = _in_blocks(logits)
         peak = peaks.max(axis=1, keepdims=True)
         total = _total(lambda values: jnp.exp(values - peak[..., None]), blocks)
@@ -49,21 +52,23 @@ class Best:
 
 @dataclasses.dataclass(frozen=True)
 class Sampler:
-    """Independent draws from each row. Temperature applies first; a truncation keeps ties and the best token."""
+    """A draw for each seat, from the row that it names.
+
+    Temperature applies first; a truncation keeps ties and the best token.
+    """
 
     temperature: float = 1.0
     epsilon: float | None = None
     top_k: int | None = None
     top_p: float | None = None
-    width: ClassVar[int] = 8
 
-    def __call__(self, logits: Float[Array, "B V"], coins: Float[Array, "B W C"]) -> Chosen:
+    def __call__(self, logits: Float[Array, "B V"], seats: Int[Array, " S"], coins: Float[Array, "_ C"]) -> Chosen:
         """Draws a block, then a token in it: far cheaper than a Gumbel variate for each token of the vocabulary."""
         blocks, peaks = _in_blocks(logits)
         peak = peaks.max(axis=1)[:, None, None]
 
-        def tempered(values: Float[Array, "B M L"]) -> Float[Array, "B M L"]:
-            return values - peak if self.temperature == 1 else (values - peak) / self.temperature
+        def tempered(values: Float[Array, "N M L"], rows: Any = slice(None)) -> Float[Array, "N M L"]:
+            return values - peak[rows] if self.temperature == 1 else (values - peak[rows]) / self.temperature
 
         total = _total(lambda values: jnp.exp(values - peak), blocks)
         tempered_total = total if self.temperature == 1 else _total(lambda values: jnp.exp(tempered(values)), blocks)
@@ -72,17 +77,19 @@ class Sampler:
         shortlist, numbers = _shortlist(blocks, peaks, most)
         floor = self._floor(tempered, shortlist, tempered_total)
 
-        def weights(values: Float[Array, "B M L"]) -> Float[Array, "B M L"]:
-            scores = tempered(values)
-            return jnp.exp(scores) if floor is None else jnp.where(scores >= floor[..., None], jnp.exp(scores), 0.0)
+        def weights(values: Float[Array, "N M L"], rows: Any = slice(None)) -> Float[Array, "N M L"]:
+            scores = tempered(values, rows)
+            return jnp.exp(scores) if floor is None else jnp.where(scores >= floor[rows, None], jnp.exp(scores), 0.0)
 
         sums = _block_sums(weights, shortlist)
         if shortlist is not blocks:
             # Back in the vocabulary's order, or a rounding difference between two peaks would change the draws.
             sums = jnp.put_along_axis(jnp.zeros_like(peaks), numbers, sums, axis=1, inplace=False)
-        block = _descend(sums[:, None], coins[..., _halvings(BLOCK) :])
-        tokens = block * BLOCK + _descend(weights(_pick(blocks, block[..., None])), coins)
-        return tokens, _pick(logits, tokens) - peak[:, 0] - jnp.log(total)
+        coins = coins[: len(seats)]
+        block = _descend(sums, seats, coins[:, _halvings(BLOCK) :])
+        within = _descend(weights(blocks[seats, block, None], seats)[:, 0], jnp.arange(len(seats)), coins)
+        tokens = block * BLOCK + within
+        return tokens, logits[seats, tokens] - peak[seats, 0, 0] - jnp.log(total)[seats, 0]
 
     def _floor(
         self, tempered: Callable[[Array], Array], blocks: Float[Array, "B M L"], total: Float[Array, "B 1"]
@@ -148,7 +155,7 @@ def _halvings(size: int) -> int:
     return (size - 1).bit_length()
 
 
-def _descend(weights: Float[Array, "B #W N"], coins: Float[Array, "B W C"]) -> Int[Array, "B W"]:
+def _descend(weights: Float[Array, "B N"], seats: Int[Array, " S"], coins: Float[Array, "S C"]) -> Int[Array, " S"]:
     """Draws an index by halving the range, with one coin per level.
 
     Unlike a cumulative sum, this keeps the small weights of the tail exact, never lands on a weight of zero, and
@@ -161,9 +168,9 @@ def _descend(weights: Float[Array, "B #W N"], coins: Float[Array, "B W C"]) -> I
     above[np.arange(len(leaves))[:, None], leaves[:, None] >> np.arange(levels + 1)] = 1
     sums = jnp.matmul(weights, above, precision=jax.lax.Precision.HIGHEST)
 
-    def halve(level: Int[Array, ""], node: Int[Array, "B W"]) -> Int[Array, "B W"]:
-        children = jnp.take_along_axis(sums, 2 * node[..., None] + jnp.arange(2), axis=-1, mode="clip")
-        return 2 * node + (coins[..., level] < children[..., 1] / (children[..., 0] + children[..., 1]))
+    def halve(level: Int[Array, ""], node: Int[Array, " S"]) -> Int[Array, " S"]:
+        left, right = sums[seats, 2 * node], sums[seats, 2 * node + 1]
+        return 2 * node + (coins[:, level] < right / (left + right))
 
-    root = jnp.ones(coins.shape[:-1], jnp.int32)
+    root = jnp.ones(len(seats), jnp.int32)
     return (jax.lax.fori_loop(0, levels, halve, root) if levels else root) - 2**levels

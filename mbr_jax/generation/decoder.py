@@ -28,22 +28,22 @@ def _read_sources(network: Network, cache: Cache, *sources: Array) -> Cache:
 
 
 @jax.jit
-def _begin(network: Network, step: Step) -> tuple[Step, Array, Array | None]:
-    return step, *network().begin_step(step)
+def _begin(network: Network, step: Step) -> tuple[Array, Array]:
+    return network().begin_step(step)
 
 
 @functools.partial(jax.jit, donate_argnames=("cache", "x"))
 def _layer(
-    block: Callable[[], Block], cache: LayerCache, x: Array, step: Step, bias: Array | None
+    block: Callable[[], Block], cache: LayerCache, x: Array, step: Step, bias: Array
 ) -> tuple[LayerCache, Array]:
     return step_block(block(), cache, x, step, bias)
 
 
 @functools.partial(jax.jit, static_argnames="chooser", donate_argnames="scratch", keep_unused=True)
-def _choose(network: Network, x: Array, scratch: Array, coins: Array, chooser: Chooser) -> tuple[Array, Chosen]:
+def _choose(network: Network, x: Array, scratch: Array, chooser: Chooser, *arguments: Array) -> tuple[Array, Chosen]:
     """The logits are written over `scratch`: on CPU, fresh memory of that size costs half a step in page faults."""
     logits = network().logits(x[:, 0])
-    return logits, chooser(logits, coins)
+    return logits, chooser(logits, *arguments)
 
 
 class Decoder:
@@ -63,13 +63,13 @@ class Decoder:
     ) -> None:
         self._cache = _read_sources(self._network, self._cache, sources, lengths, slots)
 
-    def step(self, step: Step, coins: Float[np.ndarray, "B W C"], chooser: Chooser) -> Chosen:
-        """Returns at once, with arrays that the device is still working on."""
-        step, x, bias = _begin(self._network, step)
+    def step(self, step: Step, chooser: Chooser, *arguments: np.ndarray | Array) -> Chosen:
+        step = jax.device_put(step, self.device)
+        x, bias = _begin(self._network, step)
         for index, block in enumerate(self._blocks):
             self._cache[index], x = _layer(block, self._cache[index], x, step, bias)
         size = len(x)
         if size not in self._scratch:
             self._scratch[size] = jnp.zeros((size, self._vocab_size), jnp.float32, device=self.device)
-        self._scratch[size], chosen = _choose(self._network, x, self._scratch[size], coins, chooser)
+        self._scratch[size], chosen = _choose(self._network, x, self._scratch[size], chooser, *arguments)
         return chosen

@@ -20,6 +20,8 @@ LANES_PER_DEVICE = 2
 """While one lane waits for the host or for memory, the other keeps the device's arithmetic busy."""
 CPU_CACHE_BYTES = 2**30
 
+_IDLE_LOCK = threading.Lock()
+
 
 class Lanes:
     def __init__(self, model: TranslationModel, layout: Layout, least_slots: int, most_slots: int):
@@ -29,37 +31,37 @@ class Lanes:
         budget = stats["bytes_limit"] // 4 // LANES_PER_DEVICE if "bytes_limit" in stats else CPU_CACHE_BYTES
         slot = 2 * config.num_decoder_layers * config.num_heads * config.head_size * np.dtype(config.dtype).itemsize
         self.num_slots = max(min(budget // slot, most_slots), least_slots) // PAGE * PAGE
-        self._lock = threading.Lock()
 
     def __len__(self) -> int:
         return len(self._devices)
 
-    def map(self, run: Callable[[Decoder, threading.Event, Work], Result], work: Sequence[Work]) -> list[Result]:
-        """The event that `run` gets is set when another lane fails or the caller is interrupted."""
-        stop, waiting, results = threading.Event(), list(enumerate(work)), {}
+    def map(
+        self, run: Callable[[Decoder, threading.Event, Work], Result], shares: Sequence[Sequence[Work]]
+    ) -> list[Result]:
+        """Each lane works through its own share, so that the batches do not depend on timing.
 
-        def serve(device: jax.Device, first: tuple[int, Work]) -> None:
-            decoder, job = self._borrow(device), first
-            while True:
-                results[job[0]] = run(decoder, stop, job[1])
-                with self._lock:
-                    if not waiting:
-                        self._model.idle_decoders.append(decoder)
-                        return
-                    job = waiting.pop(0)
+        The event that `run` gets is set when another lane fails or the caller is interrupted.
+        """
+        stop = threading.Event()
 
-        firsts, waiting = waiting[: len(self)], waiting[len(self) :]
+        def serve(device: jax.Device, share: Sequence[Work]) -> list[Result]:
+            decoder = self._borrow(device)
+            results = [run(decoder, stop, work) for work in share]
+            with _IDLE_LOCK:
+                self._model.idle_decoders.append(decoder)
+            return results
+
         with ThreadPoolExecutor(len(self)) as threads:
             try:
-                lanes = [threads.submit(serve, *lane) for lane in zip(self._devices, firsts, strict=False)]
+                lanes = [threads.submit(serve, *lane) for lane in zip(self._devices, shares, strict=False) if lane[1]]
                 for lane in wait(lanes, return_when=FIRST_EXCEPTION).done:
                     lane.result()
             finally:
                 stop.set()
-        return [results[index] for index in range(len(work))]
+        return [result for lane in lanes for result in lane.result()]
 
     def _borrow(self, device: jax.Device) -> Decoder:
-        with self._lock:
+        with _IDLE_LOCK:
             idle = self._model.idle_decoders
             idle[:] = [decoder for decoder in idle if decoder.num_slots == self.num_slots]
             for index, decoder in enumerate(idle):

@@ -1,84 +1,109 @@
-"""Sampling, with equal prefixes decoded once."""
+"""Sampling as a queue of draws: each step takes as many from its head as fill a batch.
 
-from collections.abc import Callable, Sequence
+Draws with equal prefixes stand together and share a row. One that ends makes room for the next at once, and one
+that finds no room in the cache starts again later; either way it gets the same tokens.
+"""
 
+from collections.abc import Callable
+
+import jax
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Int
 
-from mbr_jax.generation.choosers import num_coins
-from mbr_jax.generation.stepper import Stepper
-from mbr_jax.generation.waves import Draw, Order
-
-STRETCH = 16
-"""Positions whose random numbers are made at once."""
+from mbr_jax.devices import pad_to
+from mbr_jax.generation.choosers import SEATS_PER_ROW, Sampler, toss_coins
+from mbr_jax.generation.stepper import Prefixes, Stepper
+from mbr_jax.generation.waves import Draw
 
 
 def sample_wave(
-    stepper: Stepper, orders: Sequence[Order], advance: Callable[[int], object], *, seed: int
+    stepper: Stepper, advance: Callable[[int], object], *, sampler: Sampler, seed: int, num_samples: int
 ) -> list[Draw]:
-    """The draws of all orders, in order. `advance` hears how many have just finished."""
-    source = np.repeat(np.arange(len(orders)), [len(order.draws) for order in orders])
-    limit = np.array([order.max_length for order in orders])[source]
-    tokens = np.zeros((len(source), limit.max()), np.int32)
-    lengths, log_probs = np.zeros(len(source), int), np.zeros(len(source))
-    first = np.searchsorted(source, np.arange(len(orders) + 1))
-    coins = np.empty((len(source), STRETCH, num_coins(stepper.model.config.vocab_size)), np.float32)
-
-    # Draws that find no room in the cache start again in a later pass, and get the same tokens.
-    while (alive := np.flatnonzero(lengths == 0)).size:
-        present = np.unique(source[alive]).tolist()
-        stepper.start([orders[i].source for i in present], int(limit.max()))
-        prefix = row = np.searchsorted(present, source[alive])
-        last = np.full(len(alive), stepper.model.start_id)
-        log_probs[alive] = 0.0
-        position = 0
-        while alive.size:
-            order, new_prefix, new_row, column = _share_rows(prefix, last, stepper.chooser.width)
-            alive, row, last = alive[order], row[order], last[order]
-            leads = column == 0
-            if not stepper.has_room(row[leads]):
-                kept = slice(max(3 * len(alive) // 4, 1))
-                alive, prefix, row, last = alive[kept], prefix[order][kept], row[kept], last[kept]
-                continue
-            if position % STRETCH == 0:
-                for index in np.unique(source[alive]).tolist():
-                    coins[first[index] : first[index + 1]] = _coins(seed, orders[index], position, coins.shape[-1])
-            seated = np.zeros((new_row[-1] + 1, stepper.chooser.width, coins.shape[-1]), np.float32)
-            seated[new_row, column] = coins[alive, position % STRETCH]
-            chosen, chosen_log_probs = stepper.extend(row[leads], last[leads], seated)
-            tokens[alive, position] = last = chosen[new_row, column]
-            log_probs[alive] += chosen_log_probs[new_row, column]
-            position += 1
-
-            done = (last == stepper.model.end_id) | (position == limit[alive])
-            lengths[alive[done]] = position
-            advance(int(done.sum()))
-            alive, prefix, row, last = alive[~done], new_prefix[~done], new_row[~done], last[~done]
-    return [Draw(ids[:n].tolist(), float(p)) for ids, n, p in zip(tokens, lengths, log_probs, strict=True)]
+    """The draws of all the stepper's orders, in order. `advance` hears how many have just finished."""
+    queue = _Queue(stepper, sampler, seed, group=64 if num_samples >= 256 else 16 if num_samples >= 32 else 4)
+    while queue.draws.size:
+        advance(queue.step())
+    rows = zip(queue.tokens, queue.lengths, queue.log_probs, strict=True)
+    return [Draw(tokens[1 : length + 1].tolist(), float(log_prob)) for tokens, length, log_prob in rows]
 
 
-def _coins(seed: int, order: Order, position: int, count: int) -> Float[np.ndarray, "N S C"]:
-    """Uniform numbers that depend on the seed, the segment, the draw and the position alone.
+class _Queue:
+    """Draws nearer the head are stepped at least as often, so the queue stays ordered by source and by length."""
 
-    Philox is a function of its key and counter, and gives eight numbers a count. Made inside the jitted step,
-    they would triple the time it takes to compile.
-    """
-    counter = [order.draws.start * STRETCH * count // 8, 0, 0, position]
-    generator = np.random.Generator(np.random.Philox(counter=counter, key=np.array([seed, order.segment], np.uint64)))
-    return generator.random((len(order.draws), STRETCH, count), np.float32)
+    def __init__(self, stepper: Stepper, sampler: Sampler, seed: int, group: int):
+        self._stepper, self._sampler, self._group = stepper, sampler, group
+        self._seed = jax.device_put(np.uint32(seed), stepper.device)
+        orders = stepper.orders
+        self._sources = np.repeat(np.arange(len(orders)), [len(order.draws) for order in orders])
+        self._segments = np.array([order.segment for order in orders])[self._sources]
+        self._numbers = np.concatenate([order.draws for order in orders])
+        self._limits = np.array([order.max_length for order in orders])[self._sources]
+
+        count = len(self._sources)
+        self.tokens = np.zeros((count, stepper.width + 1), np.int32)
+        self.tokens[:, 0] = stepper.model.start_id
+        self.lengths, self.log_probs = np.zeros(count, int), np.zeros(count)
+        self._slots = np.zeros((count, stepper.width), np.int32)
+
+        self.draws = np.arange(count)
+        self._leads = _changes(self._sources)
+        """Whether each draw of the queue has another prefix than the one before it."""
+        self._most_rows = stepper.shapes.batch_size
+
+    def step(self) -> int:
+        """Adds a token to the draws at the head, and returns how many of them that finishes."""
+        size, rows = self._seat()
+        draws, leaders = self.draws[: len(rows)], self.draws[: len(rows)][self._leads[: len(rows)]]
+        self._slots[draws, self.lengths[draws]] = self._stepper.take(len(leaders))[rows]
+        positions = self.lengths[leaders]
+        slots = self._slots[leaders, : positions.max() + 1]
+        prefixes = Prefixes(self._sources[leaders], self.tokens[leaders, positions], positions, slots)
+
+        # One shape for steps of all sizes, since the generator is slow to compile.
+        identities = np.column_stack([self._segments[draws], self._numbers[draws], self.lengths[draws]])
+        identities = pad_to(identities.astype(np.uint32), SEATS_PER_ROW * self._stepper.shapes.sizes[-1])
+        coins = toss_coins(self._seed, identities, self._stepper.model.config.vocab_size)
+        seats = pad_to(rows.astype(np.int32), SEATS_PER_ROW * size)
+        chosen = self._stepper.step(prefixes, size, self._group, self._sampler, seats, coins)
+        tokens, log_probs = (values[: len(draws)] for values in chosen)
+
+        self.lengths[draws] += 1
+        self.tokens[draws, self.lengths[draws]] = tokens
+        self.log_probs[draws] += log_probs
+        going = (tokens != self._stepper.model.end_id) & (self.lengths[draws] < self._limits[draws])
+        branches = (rows << 32 | tokens)[going]
+        order = np.argsort(branches, kind="stable")
+        self._leads[len(draws) : len(draws) + 1] = True
+        self._leads = np.concatenate([_changes(branches[order]), self._leads[len(draws) :]])
+        self.draws = np.concatenate([draws[going][order], self.draws[len(draws) :]])
+        return len(draws) - len(order)
+
+    def _seat(self) -> tuple[int, Int[np.ndarray, " N"]]:
+        """The size of the next step, and the row of each draw that takes part."""
+        stepper = self._stepper
+        self._most_rows = min(self._most_rows + 1, stepper.shapes.batch_size)
+        while True:
+            rows = np.cumsum(self._leads[: SEATS_PER_ROW * stepper.shapes.batch_size], dtype=np.int64) - 1
+            rows = rows[rows < self._most_rows]
+            size = stepper.shapes.size_for(max(rows[-1] + 1, -(-len(rows) // SEATS_PER_ROW)))
+            rows = rows[rows < size][: SEATS_PER_ROW * size]
+            if stepper.num_free <= rows[-1]:
+                self._collect_slots()
+            if stepper.num_free > rows[-1]:
+                return size, rows
+            self._most_rows = max(3 * (int(rows[-1]) + 1) // 4, 1)
+            self._restart(np.count_nonzero(rows < self._most_rows))
+
+    def _collect_slots(self) -> None:
+        begun = self.draws[self.lengths[self.draws] > 0]
+        self._stepper.free_all_but(self._slots[begun][np.arange(self._stepper.width) < self.lengths[begun, None]])
+
+    def _restart(self, first: int) -> None:
+        """Sends the draws from place `first` of the queue back to their beginning."""
+        draws = self.draws[first:]
+        self.lengths[draws] = self.log_probs[draws] = 0
+        self._leads[first:] = _changes(self._sources[draws])
 
 
-def _share_rows(
-    prefix: Int[np.ndarray, " N"], last: Int[np.ndarray, " N"], width: int
-) -> tuple[Int[np.ndarray, " N"], ...]:
-    """Seats draws with the same prefix and last token in the same rows, `width` to a row.
-
-    Returns the order that sorts the draws, then in that order their longer prefix's id, row and column.
-    Prefix ids ascend with the source, so rows stay ordered by source.
-    """
-    keys = prefix.astype(np.int64) << 32 | last
-    order = np.argsort(keys, kind="stable")
-    is_new = np.diff(keys[order], prepend=-1) != 0
-    longer = np.cumsum(is_new) - 1
-    column = (np.arange(len(keys)) - np.flatnonzero(is_new)[longer]) % width
-    return order, longer, np.cumsum(column == 0) - 1, column
+def _changes(values: np.ndarray) -> np.ndarray:
+    return np.diff(values, prepend=-1) != 0

@@ -1,127 +1,112 @@
-"""Runs the decoder on one device, for any number of prefixes, in a few fixed shapes."""
+"""The one step that sampling and beam search are written over: from prefixes on the host to their next tokens."""
 
-import dataclasses
-import functools
 import threading
 from collections.abc import Sequence
+from typing import NamedTuple
 
-import jax
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Array, Float, Int
 
 from mbr_jax.devices import pad_to, round_up
 from mbr_jax.errors import MbrError
 from mbr_jax.generation.choosers import Chooser
 from mbr_jax.generation.decoder import Decoder
 from mbr_jax.generation.model import TranslationModel
+from mbr_jax.generation.shapes import Shapes
+from mbr_jax.generation.waves import Order
 from mbr_jax.nn.cache import PAGE
 from mbr_jax.nn.encoder_decoder import Step
-
-
-@dataclasses.dataclass(frozen=True)
-class Shapes:
-    """The batch shapes that suit a kind of device."""
-
-    rows: tuple[int, ...]
-    """Prefixes in one step, ascending."""
-    overhead: int
-    """What a step costs whatever its size, mostly to read the weights, counted in rows."""
-    source_tokens: int
-    """Tokens in one call of the encoder."""
-    batch_size: int
-    """Draws in flight by default."""
-
-
-CPU_SHAPES = Shapes(rows=(8, 16, 32, 64, 128, 256), overhead=24, source_tokens=128, batch_size=1024)
-ACCELERATOR_SHAPES = Shapes(rows=(64, 512, 4096), overhead=768, source_tokens=4096, batch_size=8192)
-
-
-def shapes_for(device: jax.Device) -> Shapes:
-    return CPU_SHAPES if device.platform == "cpu" else ACCELERATOR_SHAPES
 
 
 class Stopped(Exception):
     """The run was interrupted, or failed on another device."""
 
 
+class Prefixes(NamedTuple):
+    """Ordered by source. Self-attention costs least if neighbours also have similar lengths."""
+
+    sources: Int[np.ndarray, " B"]
+    tokens: Int[np.ndarray, " B"]
+    """The last token of each."""
+    positions: Int[np.ndarray, " B"]
+    slots: Int[np.ndarray, "B T"]
+    """The cache slot of each token. The last is a fresh one."""
+
+
 class Stepper:
-    """The live prefixes: rows of equal length, ordered by source."""
+    """Reads a wave's sources into the decoder's cache, and hands out the rest of its slots."""
 
     def __init__(
-        self, model: TranslationModel, decoder: Decoder, chooser: Chooser, rows_per_source: int, stop: threading.Event
+        self, model: TranslationModel, decoder: Decoder, shapes: Shapes, orders: Sequence[Order], stop: threading.Event
     ):
-        self.model, self.chooser = model, chooser
-        self._decoder, self._num_slots, self._stop = decoder, decoder.num_slots, stop
-        # Rows that read their sources together. A large group reads less often, but all the sources in it.
-        self._group = 64 if rows_per_source >= 256 else 16 if rows_per_source >= 32 else 4
-        self._shapes = shapes_for(decoder.device)
-
-    def start(self, sources: Sequence[Sequence[int]], max_length: int) -> None:
-        """Forgets all prefixes and begins with an empty one for each source."""
-        self._lengths = np.array([len(source) for source in sources], np.int32)
+        self.model, self.shapes, self.orders, self.device = model, shapes, orders, decoder.device
+        self._decoder, self._stop = decoder, stop
+        self.width = round_up(max(order.max_length for order in orders), smallest=256)
+        """The length of a list of slots."""
+        self._lengths = np.array([len(order.source) for order in orders], np.int32)
         self._starts = np.cumsum(self._lengths, dtype=np.int32) - self._lengths
-        self._width = round_up(max_length, smallest=256)
-        self._sources = np.arange(len(sources))
-        self._slots = np.zeros((len(sources), 0), np.int32)
-        self._free = np.arange(self._lengths.sum(), self._num_slots, dtype=np.int32)
-        self._encode(sources)
+        self._free = np.arange(self._lengths.sum(), decoder.num_slots, dtype=np.int32)
+        self._read_sources()
 
-    def _encode(self, sources: Sequence[Sequence[int]]) -> None:
-        order = np.argsort(-self._lengths, kind="stable")
-        while order.size:
-            width = round_up(self._lengths[order[0]], smallest=64)
-            count = max(self._shapes.source_tokens // width, 1)
-            batch, order = order[:count], order[count:]
-            tokens = np.stack([pad_to(np.array(sources[index], np.int32), width) for index in batch.tolist()])
+    def _read_sources(self) -> None:
+        waiting = np.argsort(-self._lengths, kind="stable")
+        while waiting.size:
+            self._check_stop()
+            width = round_up(self._lengths[waiting[0]], smallest=64)
+            count = max(self.shapes.source_tokens // width, 1)
+            batch, waiting = waiting[:count], waiting[count:]
+            tokens = np.stack([pad_to(np.array(self.orders[i].source, np.int32), width) for i in batch.tolist()])
             lengths = pad_to(self._lengths[batch], count)
             positions = np.arange(width, dtype=np.int32)
             slots = pad_to(self._starts[batch], count)[:, None] + positions
-            slots[positions >= lengths[:, None]] = self._num_slots
+            slots[positions >= lengths[:, None]] = self._decoder.num_slots
             self._decoder.read_sources(pad_to(tokens, count), lengths, slots)
 
-    def has_room(self, parents: Int[np.ndarray, " B"]) -> bool:
-        """Whether `extend` can go on from `parents`, once the slots of all other prefixes are taken back."""
-        if len(self._free) < len(parents):
-            used = np.zeros(self._num_slots, bool)
-            used[: self._lengths.sum()] = True
-            used[self._slots[parents]] = True
-            self._free = np.flatnonzero(~used).astype(np.int32)
-        return len(self._free) >= len(parents)
-
-    def extend(
-        self, parents: Int[np.ndarray, " B"], tokens: Int[np.ndarray, " B"], coins: Float[np.ndarray, "B W C"]
-    ) -> tuple[Int[np.ndarray, "B W"], Float[np.ndarray, "B W"]]:
-        """Replaces the prefixes by `parents` followed by `tokens`, and chooses the tokens after those."""
+    def _check_stop(self) -> None:
         if self._stop.is_set():
             raise Stopped
-        fresh, self._free = np.split(self._free, [len(parents)])
-        self._sources = self._sources[parents]
-        self._slots = np.column_stack([self._slots[parents], fresh])
 
-        results, start = [], 0
-        for size in _cheapest_cover(len(parents), self._shapes):
-            rows = slice(start, start + size)
-            step = self._step(rows, size, tokens[rows].astype(np.int32))
-            results.append(self._decoder.step(step, pad_to(coins[rows], size), self.chooser))
-            start += size
-        chosen, log_probs = (np.concatenate(parts)[: len(parents)] for parts in zip(*results, strict=True))
+    @property
+    def num_free(self) -> int:
+        return len(self._free)
+
+    def take(self, count: int) -> Int[np.ndarray, " B"]:
+        fresh, self._free = self._free[:count], self._free[count:]
+        return fresh
+
+    def free_all_but(self, slots: np.ndarray) -> None:
+        used = np.zeros(self._decoder.num_slots, bool)
+        used[: self._lengths.sum()] = used[slots] = True
+        self._free = np.flatnonzero(~used).astype(np.int32)
+
+    def step(
+        self, prefixes: Prefixes, size: int, group: int, chooser: Chooser, *arguments: np.ndarray | Array
+    ) -> tuple[Int[np.ndarray, "..."], Float[np.ndarray, "..."]]:
+        """What `chooser` makes of the logits after `prefixes`, which are padded to `size` rows.
+
+        `group` neighbours read their sources together: a large group reads less often, but all the sources in it.
+        """
+        self._check_stop()
+        count, band = len(prefixes.tokens), min(self.shapes.band, size)
+        slots = pad_to(prefixes.slots, size, self.width)
+        starts = self._starts[prefixes.sources]
+        bounds = np.column_stack([starts, starts + self._lengths[prefixes.sources]])
+        arrays = (
+            pad_to(prefixes.tokens.astype(np.int32), size),
+            pad_to(prefixes.positions.astype(np.int32), size),
+            pad_to(slots[np.arange(count), prefixes.positions], size, value=self._decoder.num_slots),
+            slots.reshape(size // band, band, -1, self.shapes.span),
+            pad_to(bounds, size),
+            _pages_of_groups(bounds, min(group, size), size, self.model.config.max_positions),
+        )
+        tokens, log_probs = map(np.asarray, self._decoder.step(Step._make(arrays), chooser, *arguments))
         if np.isnan(log_probs).any():
             raise MbrError(f"{self.model.name} gave NaN; its weights are damaged, or overflow at this precision.")
-        return chosen, log_probs
-
-    def _step(self, rows: slice, size: int, tokens: Int[np.ndarray, " B"]) -> Step:
-        position = self._slots.shape[1] - 1
-        slots = pad_to(self._slots[rows], size, self._width)
-        slots[len(tokens) :, position] = self._num_slots
-        starts = self._starts[self._sources[rows]]
-        bounds = np.column_stack([starts, starts + self._lengths[self._sources[rows]]])
-        pages = _pages_of_groups(bounds, min(self._group, size), size, self.model.config.max_positions)
-        arrays = pad_to(tokens, size), np.int32(position), slots, pad_to(bounds, size), pages
-        return Step._make(arrays)
+        return tokens, log_probs
 
 
 def _pages_of_groups(bounds: Int[np.ndarray, "B 2"], group: int, size: int, longest: int) -> Int[np.ndarray, "G U"]:
-    """For each `group` consecutive rows, the pages that their sources touch. The rows are ordered by source."""
+    """For each `group` consecutive rows, the pages that their sources touch, each once."""
     first, end = bounds[:, 0] // PAGE, (bounds[:, 1] - 1) // PAGE + 1
     owner = np.arange(len(bounds)) // group
     first[1:] = np.maximum(first[1:], end[:-1] * (owner[1:] == owner[:-1]))
@@ -132,16 +117,3 @@ def _pages_of_groups(bounds: Int[np.ndarray, "B 2"], group: int, size: int, long
     pages = np.full((size // group, group * (longest // PAGE + 2)), -1, np.int32)
     pages[owner[row], entry - before[owner[row] * group]] = first[row] + entry - before[row]
     return pages
-
-
-@functools.lru_cache(maxsize=4096)
-def _cheapest_cover(count: int, shapes: Shapes) -> tuple[int, ...]:
-    """Step sizes that hold `count` rows at the least cost."""
-    full, rest = divmod(count, shapes.rows[-1])
-    if rest == 0:
-        return shapes.rows[-1:] * full
-    above = min(size for size in shapes.rows if size >= rest)
-    covers: list[tuple[int, ...]] = [(above,)]
-    if below := [size for size in shapes.rows if size < rest]:
-        covers.append((below[-1], *_cheapest_cover(rest - below[-1], shapes)))
-    return shapes.rows[-1:] * full + min(covers, key=lambda cover: sum(cover) + shapes.overhead * len(cover))

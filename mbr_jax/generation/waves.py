@@ -1,7 +1,7 @@
-"""The unit of generation: draws that are decoded together, in step, on one device."""
+"""The unit of generation: draws whose sources one decoder holds at the same time."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -23,36 +23,30 @@ class Draw(NamedTuple):
     log_prob: float
 
 
-def expected_slots(source_length: int, max_length: int) -> float:
-    """A guess at one sample's share of the cache. Too low a guess costs time, and changes no result."""
-    return min(1.1 * source_length, max_length)
+def deal(orders: Sequence[Order], num_lanes: int, *, whole: bool) -> list[list[Order]]:
+    """Shares of about equal work, longest source first. Unless `whole`, an order may be cut between two shares."""
+    orders = sorted(orders, key=lambda order: -len(order.source))
+    shares = [orders[lane::num_lanes] for lane in range(num_lanes)]
+    if not whole:
+        orders = [order for share in shares for order in share]
+        counts = [len(order.draws) for order in orders]
+        ends = np.cumsum(np.repeat([len(order.source) for order in orders], counts))
+        lanes = np.split((ends * num_lanes - 1) // ends[-1], np.cumsum(counts)[:-1])
+        shares = [[] for _ in range(num_lanes)]
+        for order, own in zip(orders, lanes, strict=True):
+            for lane, first, count in zip(*np.unique(own, return_index=True, return_counts=True), strict=True):
+                shares[lane].append(dataclasses.replace(order, draws=order.draws[first : first + count]))
+    return [sorted(share, key=lambda order: -len(order.source)) for share in shares]
 
 
-def split_samples(orders: Sequence[Order], num_lanes: int, batch_size: int, num_slots: int) -> list[list[Order]]:
-    """Cuts the orders into waves of about equal work, each within `batch_size` draws and the cache."""
-    costs = [
-        max(
-            expected_slots(len(order.source), order.max_length) + len(order.source) / len(order.draws),
-            num_slots / batch_size,
-        )
-        for order in orders
-    ]
-    counts = [len(order.draws) for order in orders]
-    ends = np.cumsum(np.repeat(costs, counts))
-    num_waves = int(np.ceil(ends[-1] / num_slots / num_lanes - 1e-9)) * num_lanes
-    wave_of_draw = np.ceil(ends / ends[-1] * num_waves - 1e-9).astype(int)
-
-    waves: dict[int, list[Order]] = {}
-    for order, own in zip(orders, np.split(wave_of_draw, np.cumsum(counts)), strict=False):
-        for wave, first, count in zip(*np.unique(own, return_index=True, return_counts=True), strict=True):
-            waves.setdefault(wave, []).append(dataclasses.replace(order, draws=order.draws[first : first + count]))
-    return list(waves.values())
-
-
-def split_beams(
-    orders: Sequence[Order], num_lanes: int, batch_size: int, num_slots: int, beam_size: int
-) -> list[list[Order]]:
-    """Cuts the orders, each whole, into waves that fit the cache at their worst."""
-    worst = max(len(order.source) + beam_size * order.max_length for order in orders)
-    size = max(min(num_slots // worst, batch_size // beam_size, -(-len(orders) // num_lanes)), 1)
-    return [list(orders[start : start + size]) for start in range(0, len(orders), size)]
+def cut(orders: Sequence[Order], num_slots: int, slots_of: Callable[[Order], int]) -> list[list[Order]]:
+    """Waves whose orders together claim at most `num_slots` of the cache."""
+    waves: list[list[Order]] = []
+    room = 0
+    for order in orders:
+        if slots_of(order) > room:
+            waves.append([])
+            room = num_slots
+        waves[-1].append(order)
+        room -= slots_of(order)
+    return waves

@@ -20,8 +20,6 @@ from jaxtyping import Array, Float, Int
 from mbr_jax.nn.attention import MASKED
 from mbr_jax.nn.layers import matmul_precision
 
-SPAN = 8
-"""Slots of its own prefix that a query reads per turn."""
 PAGE = 32
 """Consecutive slots of the sources that a group reads per turn."""
 
@@ -49,29 +47,27 @@ class LayerCache(NamedTuple):
     def attend_own(
         self,
         queries: Float[Array, "B A K"],
-        slots: Int[Array, "B T"],
-        length: Int[Array, ""],
-        bias: Float[Array, "T A"] | None,
+        slots: Int[Array, "B T S"],
+        bias: Float[Array, "B T S #A"],
+        longest: Int[Array, ""],
     ) -> Float[Array, "B A K"]:
-        """Each query attends to the first `length` of its own slots."""
+        """Each query attends to its own slots, a span per turn. `bias` masks those beyond its prefix."""
+        size = slots.shape[-1]
         _, folds, heads, part = self.keys.shape
         key_rows = self.keys.reshape(-1, heads * part)
         query_rows = _folded(queries).reshape(-1, folds, 1, heads * part).astype(jnp.float32)
 
         def turn(index: Int[Array, ""]) -> Turn:
-            span = jax.lax.dynamic_slice_in_dim(slots, index * SPAN, SPAN, axis=1)
+            span = slots[:, index]
             # Sums that are spelled out fuse with the reads; written as products, they copy the slots first.
             products = sum(query_rows[:, fold] * _read(key_rows, span * folds + fold) for fold in range(folds))
-            scores = _sum_per_head(jnp.asarray(products), heads)
-            if bias is not None:
-                scores += jax.lax.dynamic_slice_in_dim(bias, index * SPAN, SPAN)
 
             def mix(weights: Float[Array, "B S A"]) -> Float[Array, "B A K"]:
-                return jnp.asarray(sum(weights[:, s, :, None] * _read(self.values, span[:, s]) for s in range(SPAN)))
+                return jnp.asarray(sum(weights[:, s, :, None] * _read(self.values, span[:, s]) for s in range(size)))
 
-            return jnp.where((index * SPAN + jnp.arange(SPAN) < length)[:, None], scores, MASKED), mix
+            return _sum_per_head(jnp.asarray(products), heads) + bias[:, index], mix
 
-        return _running_softmax(queries, (length + SPAN - 1) // SPAN, turn)
+        return _running_softmax(queries, (longest + size - 1) // size, turn)
 
     def attend_pages(
         self, queries: Float[Array, "G Q A K"], pages: Int[Array, "G U"], bounds: Int[Array, "G Q 2"]

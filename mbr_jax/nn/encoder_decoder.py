@@ -3,11 +3,12 @@
 import functools
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array, Float, Int
 
-from mbr_jax.nn.attention import attend
+from mbr_jax.nn.attention import MASKED, attend
 from mbr_jax.nn.block import Block
 from mbr_jax.nn.cache import Cache, LayerCache
 from mbr_jax.nn.config import TransformerConfig
@@ -18,13 +19,15 @@ from mbr_jax.nn.positions import RelativeBias
 
 
 class Step(NamedTuple):
-    """`B` prefixes of equal length, in `G` equal groups of neighbours."""
+    """`B` prefixes, which attend to themselves in `N` bands of `W`, and to their sources in `G` groups."""
 
     tokens: Int[Array, " B"]
     """The last token of each prefix."""
-    position: Int[Array, ""]
-    slots: Int[Array, "B T"]
-    """The cache slot of each token of the prefix. The one at `position` is to be written."""
+    positions: Int[Array, " B"]
+    fresh_slots: Int[Array, " B"]
+    """Where that token's key and value go."""
+    slots: Int[Array, "N W T S"]
+    """The cache slots of all the tokens of each prefix, in spans of `S`."""
     source_bounds: Int[Array, "B 2"]
     """Where the consecutive slots of the prefix's source begin and end."""
     source_pages: Int[Array, "G U"]
@@ -76,11 +79,13 @@ class EncoderDecoder(nnx.Module):
             for block, layer in zip(self.blocks, cache, strict=True)
         ]
 
-    def begin_step(self, step: Step) -> tuple[Float[Array, "B 1 D"], Float[Array, "T A"] | None]:
+    def begin_step(self, step: Step) -> tuple[Float[Array, "B 1 D"], Float[Array, "N W T S #A"]]:
         """The input and the attention bias for `step_block`, which is to run on each block before `logits`."""
-        offsets = jnp.arange(step.slots.shape[1]) - step.position
-        bias = self.relative_bias(offsets) if self.config.positions == "relative" else None
-        return self._embed(step.tokens[:, None], step.position[None, None]), bias
+        bands, rows, spans, span = step.slots.shape
+        offsets = jnp.arange(spans * span).reshape(spans, span) - step.positions.reshape(bands, rows, 1, 1)
+        bias = self.relative_bias(offsets) if self.config.positions == "relative" else jnp.float32(0)
+        x = self._embed(step.tokens[:, None], step.positions[:, None])
+        return x, jnp.where(offsets[..., None] <= 0, bias, MASKED)
 
     def logits(self, x: Float[Array, "... D"]) -> Float[Array, "... V"]:
         return self.output((self.norm(x) if self.config.norm_first else x) * self.config.logit_scale)
@@ -90,14 +95,17 @@ class EncoderDecoder(nnx.Module):
 
 
 def step_block(
-    block: Block, cache: LayerCache, x: Float[Array, "B 1 D"], step: Step, bias: Float[Array, "T A"] | None
+    block: Block, cache: LayerCache, x: Float[Array, "B 1 D"], step: Step, bias: Float[Array, "N W T S #A"]
 ) -> tuple[LayerCache, Float[Array, "B 1 D"]]:
     """One decoder layer on the last token of each prefix."""
 
     def mix(queries: Array, keys: Array, values: Array) -> Array:
         nonlocal cache
-        cache = cache.write(step.slots[:, step.position], keys[:, 0], values[:, 0])
-        return cache.attend_own(queries[:, 0], step.slots, step.position + 1, bias)
+        cache = cache.write(step.fresh_slots, keys[:, 0], values[:, 0])
+        bands = step.slots.shape[:2]
+        lengths = step.positions.reshape(bands).max(axis=1) + 1
+        arguments = queries.reshape(*bands, *queries.shape[2:]), step.slots, bias, lengths
+        return jax.lax.map(lambda band: cache.attend_own(*band), arguments)
 
     def mix_source(queries: Array) -> Array:
         groups = len(step.source_pages)
