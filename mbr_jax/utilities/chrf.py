@@ -18,8 +18,8 @@ BETA = 2
 
 def chrf(xp: Any, matches: Sequence[Any], hyp_totals: Sequence[Any], ref_totals: Sequence[Any]) -> Any:
     """The F-score of precision and recall, each averaged over the orders that both texts have."""
-    precision = sum(m * (1 / xp.maximum(h, 1)) for m, h in zip(matches, hyp_totals, strict=True))
-    recall = sum(m * (1 / xp.maximum(r, 1)) for m, r in zip(matches, ref_totals, strict=True))
+    precision = sum(m / xp.maximum(h, 1) for m, h in zip(matches, hyp_totals, strict=True))
+    recall = sum(m / xp.maximum(r, 1) for m, r in zip(matches, ref_totals, strict=True))
     orders = sum(xp.minimum(h, 1) * xp.minimum(r, 1) for h, r in zip(hyp_totals, ref_totals, strict=True))
     return 100 * (1 + BETA**2) * precision * recall / xp.maximum((BETA**2 * precision + recall) * orders, 1e-30)
 

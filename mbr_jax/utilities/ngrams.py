@@ -128,11 +128,12 @@ class _Side:
     def select(self, features: np.ndarray) -> Self:
         return type(self)(self.rows[np.repeat(features, self.sizes)], self.sizes[features])
 
-    def dense(self, height: int, width: int, dtype: type) -> np.ndarray:
-        """A row per feature, so that the writes run in order."""
-        matrix = np.zeros(width * height, dtype)
-        matrix[np.repeat(np.arange(len(self.sizes)) * height, self.sizes) + self.rows] = 1
-        return matrix.reshape(width, height)
+    def dense(self, shape: tuple[int, int], dtype: type, feature_axis: int) -> np.ndarray:
+        matrix: np.ndarray = np.zeros(shape, dtype)
+        features = np.repeat(np.arange(len(self.sizes)), self.sizes)
+        down, across = (self.rows, features) if feature_axis else (features, self.rows)
+        matrix.reshape(-1)[down * shape[1] + across] = 1
+        return matrix
 
 
 def block_matches(
@@ -158,14 +159,16 @@ def block_matches(
         rare = left.select(slab)
         _count(np.asarray(matches), rare, rare if square else right.select(slab))
     for slab in _slabs(frequent, SLAB_CELLS // max(shape)):
-        count = np.count_nonzero(slab)
-        width, kind = (count, np.float32) if layout is None else (round_up(count, smallest=256, steps=2), np.int8)
-        rows = left.select(slab).dense(shape[0], width, kind)
-        columns = rows if square and shape[0] == shape[1] else right.select(slab).dense(shape[1], width, kind)
+        common, width = left.select(slab), int(np.count_nonzero(slab))
+        others = common if square else right.select(slab)
         if layout is None:
-            matches += (rows.T @ columns).astype(dtype)
+            product = common.dense((shape[0], width), np.float32, 1) @ others.dense((width, shape[1]), np.float32, 0)
+            matches += product.astype(dtype)
         else:
-            matches = _add_product(jax.device_put(matches, layout.split), rows, columns)
+            # Each side is built in its own orientation: XLA's fast int8 product on CPU takes no transpose.
+            width = round_up(width, smallest=256, steps=2)
+            sides = common.dense((shape[0], width), np.int8, 1), others.dense((width, shape[1]), np.int8, 0)
+            matches = _add_product(*jax.device_put((matches, sides[0]), layout.split), sides[1])
     return matches
 
 
@@ -188,8 +191,8 @@ def _count(matches: Int[np.ndarray, "H R"], left: _Side, right: _Side) -> None:
 
 
 @jax.jit
-def _add_product(matches: Int[Array, "H R"], rows: Int[Array, "F H"], columns: Int[Array, "F R"]) -> Int[Array, "H R"]:
-    return matches + jnp.matmul(rows.T, columns, preferred_element_type=jnp.int32).astype(matches.dtype)
+def _add_product(matches: Int[Array, "H R"], rows: Int[Array, "H F"], columns: Int[Array, "F R"]) -> Int[Array, "H R"]:
+    return matches + jnp.matmul(rows, columns, preferred_element_type=jnp.int32).astype(matches.dtype)
 
 
 def aligned_matches(ngrams: Ngrams, count: int, references: Sequence[int]) -> Int[np.ndarray, " N"]:
