@@ -15,7 +15,7 @@ DEFAULT_BLEURT = "lucadiliello/BLEURT-20"
 ALGORITHMS = ("exact",)
 PRECISIONS = ("float32", "bfloat16")
 DEFAULT_NUM_SAMPLES = 64
-MAX_NUM_SAMPLES = 32_768
+MAX_POOL_SIZE = 32_768
 MAX_SAMPLE_LENGTH = 8192
 
 # Each method of generation, with the settings that belong to it alone and their defaults.
@@ -74,7 +74,7 @@ class Generation:
     """Tokens a draw may have. By default 256, or twice the source's tokens if that is more."""
     seed: int = 0
     batch_size: int | None = None
-    """Draws in flight on each device. It changes speed and memory, not results."""
+    """Prefixes in one step of the decoder. It changes speed and memory, not results."""
 
     def __post_init__(self) -> None:
         if self.sampling is not None:
@@ -82,7 +82,7 @@ class Generation:
         for name, owner in self._given().items():
             if owner != self.method:
                 raise MbrError(f"{name} belongs to --sampling {owner}, not to {self.method}; drop one.")
-        check_range("num_samples", self.num_samples, 1, MAX_NUM_SAMPLES)
+        check_range("num_samples", self.num_samples, 1, MAX_POOL_SIZE)
         check_range("epsilon", self.epsilon, 0, 1, whole=False)
         check_range("top_k", self.top_k, 1)
         check_range("top_p", self.top_p, 0, 1, whole=False)
@@ -91,7 +91,7 @@ class Generation:
         check_range("alpha", self.alpha, 0, 10, whole=False)
         check_range("max_length", self.max_length, 1, MAX_SAMPLE_LENGTH)
         check_range("seed", self.seed, 0, 2**32 - 1)
-        check_range("batch_size", self.batch_size, 1)
+        check_range("batch_size", self.batch_size, 1, 65_536)
         if self.method == "beam":
             check_range("num_samples of beam search", self.num_samples, 1, 1024)
             if self.temperature != 1:

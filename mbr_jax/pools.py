@@ -9,8 +9,8 @@ import numpy as np
 from jaxtyping import Float
 
 from mbr_jax.errors import MbrError
+from mbr_jax.options import MAX_POOL_SIZE
 
-MAX_POOL_SIZE = 32_768
 MAX_TEXT_LENGTH = 1_000_000
 
 
@@ -61,12 +61,17 @@ class Pool:
         if len(values) != len(self.candidates):
             raise MbrError(f"there are {len(self.candidates)} candidates but {len(values)} {name}.")
         for index, value in enumerate(values):
-            if isinstance(value, bool) or not isinstance(value, int | float | np.number) or not abs(value) < math.inf:
+            if isinstance(value, bool) or not isinstance(value, int | float | np.number) or not _is_finite(value):
                 raise MbrError(f"entry {index} of {name} is {value!r:.40}, not a finite number.")
 
     @property
     def references(self) -> list[str]:
         return self.pseudo_references or self.candidates
+
+
+def _is_finite(value: Any) -> bool:
+    """Unlike `math.isfinite`, this takes whole numbers of any size."""
+    return abs(value) < math.inf
 
 
 def _as_side(texts: Iterable[str], name: str) -> list[str]:

@@ -1,5 +1,6 @@
 """Fills one of our networks from tensors named as transformers names them."""
 
+import math
 import re
 from collections.abc import Callable, Mapping
 from typing import TypeVar
@@ -52,7 +53,7 @@ def _their_names(path: list[str | int], table: Mapping[str, str], shape: tuple[i
 
 
 def _convert(tensors: dict[str, np.ndarray], ours: jax.ShapeDtypeStruct, *, transpose: bool) -> jax.Array:
-    stack = np.empty(ours.shape, ours.dtype)
+    stack = _aligned_empty(ours.shape, ours.dtype)
     rank = next(iter(tensors.values())).ndim
     layers = stack[None] if len(tensors) == 1 and rank == stack.ndim else stack
     for layer, (name, tensor) in zip(layers, tensors.items(), strict=False):
@@ -63,6 +64,13 @@ def _convert(tensors: dict[str, np.ndarray], ours: jax.ShapeDtypeStruct, *, tran
         for start in range(0, len(tensor), 64):
             target[start : start + 64] = tensor[start : start + 64]
     return jax.device_put(stack)
+
+
+def _aligned_empty(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+    """JAX on CPU takes over an array at a multiple of 64 bytes, and copies any other."""
+    size = math.prod(shape) * dtype.itemsize
+    memory = np.empty(size + 64, np.uint8)
+    return memory[-memory.ctypes.data % 64 :][:size].view(dtype).reshape(shape)
 
 
 def _some(names: set[str]) -> str:

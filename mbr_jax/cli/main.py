@@ -73,7 +73,7 @@ def _keep_compilations() -> None:
     """In the user's own cache folder, unless JAX was given one: whoever can write there can run code."""
     import jax
 
-    if jax.config.jax_compilation_cache_dir is None:
+    if jax.config.values["jax_compilation_cache_dir"] is None:
         folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "mbr_jax")
         try:
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)

@@ -44,7 +44,7 @@ def _model_flags(parser: argparse.ArgumentParser, *, with_utility: bool) -> None
     sample.add("--alpha", f"beam search's length penalty ({METHODS['beam']['alpha']})", type=float)
     sample.add("--max-length", "tokens a sample may have (256, or twice the source's)", type=int)
     sample.add("--seed", f"({Generation.seed})", type=int, to="decode" if with_utility else "")
-    sample.add("--batch-size", "samples in flight on a device; changes no result", type=int)
+    sample.add("--batch-size", "prefixes in one decoder step; changes no result", type=int)
 
 
 def _utility_flags(parser: argparse.ArgumentParser, *, with_model: bool) -> None:

@@ -85,14 +85,14 @@ class _Queue:
         while True:
             rows = np.cumsum(self._leads[: SEATS_PER_ROW * stepper.shapes.batch_size], dtype=np.int64) - 1
             rows = rows[rows < self._most_rows]
-            size = stepper.shapes.size_for(max(rows[-1] + 1, -(-len(rows) // SEATS_PER_ROW)))
+            size = stepper.shapes.size_for(max(int(rows[-1]) + 1, -(-len(rows) // SEATS_PER_ROW)))
             rows = rows[rows < size][: SEATS_PER_ROW * size]
             if stepper.num_free <= rows[-1]:
                 self._collect_slots()
             if stepper.num_free > rows[-1]:
                 return size, rows
             self._most_rows = max(3 * (int(rows[-1]) + 1) // 4, 1)
-            self._restart(np.count_nonzero(rows < self._most_rows))
+            self._restart(int(np.searchsorted(rows, self._most_rows)))
 
     def _collect_slots(self) -> None:
         begun = self.draws[self.lengths[self.draws] > 0]

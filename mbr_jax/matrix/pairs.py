@@ -10,8 +10,9 @@ from jaxtyping import Array, Bool, Float, Int
 from mbr_jax.devices import Layout, round_up
 from mbr_jax.utilities.base import CrossEncoder, TokenTable
 
-CPU_TILE_TOKENS = 1024
-ACCELERATOR_TILE_TOKENS = 32_768
+CPU_TILE_TOKENS = 2048
+ACCELERATOR_TILE_TOKENS = 65_536
+FINEST_STEPS = 16
 TILES_IN_FLIGHT = 3
 """The host lays out the next tiles while the devices work."""
 
@@ -65,20 +66,22 @@ def _tiles(
 
     Longest first, and a tile with room left takes the next shorter pairs, so only the last is not full.
     """
-    tile_tokens = tile_tokens or (CPU_TILE_TOKENS if layout.on_cpu else ACCELERATOR_TILE_TOKENS)
     compile_flops = CPU_COMPILE_FLOPS if layout.on_cpu else ACCELERATOR_COMPILE_FLOPS
-    # With s widths to a doubling of length, padding costs about 1/(3s) of the work, and compiling 3s shapes.
-    worth = (float(lengths.sum()) * utility.flops_per_token / len(layout) / compile_flops) ** 0.5 / 3
-    steps = min(round_up(int(worth) + 1), 16)
+    # With s widths to a doubling of length, padding costs in proportion to 1/s, and compiling to s.
+    compilations = float(lengths.sum()) * utility.flops_per_token / len(layout) / compile_flops
+    steps = min(round_up(compilations**0.5 + 1), FINEST_STEPS)
+    # Larger tiles multiply a little faster, but only a large job has enough pairs of each length for them.
+    tile_tokens = tile_tokens or (CPU_TILE_TOKENS if layout.on_cpu else ACCELERATOR_TILE_TOKENS) >> (
+        steps < FINEST_STEPS
+    )
 
     order = np.argsort(-lengths, kind="stable")
     while order.size:
         width = min(round_up(lengths[order[0]], smallest=4 if steps > 1 else 32, steps=steps), utility.max_length)
         rows = max(tile_tokens // width, 1)
         needed = round_up(-(-len(order) // len(layout)))
-        if needed < rows and (
-            len(order) == len(lengths) or (rows - needed) * width * utility.flops_per_token > compile_flops
-        ):
+        spare_flops = (rows - needed) * width * utility.flops_per_token
+        if spare_flops > (0 if len(order) == len(lengths) else compile_flops / 4):
             rows = needed
         yield order[: rows * len(layout)], rows * len(layout), width
         order = order[rows * len(layout) :]

@@ -19,7 +19,7 @@ from mbr_jax.utilities.ngrams import Ngrams, block_matches
 HOST_PAIRS = 160**2
 """Up to this size, NumPy finishes a block before a device has been handed it."""
 
-Formula = Callable[[Any, Sequence[Any], Sequence[Any], Sequence[Any]], Any]
+Formula = Callable[[Any, Any, Any, Any], Any]
 """Takes NumPy or `jax.numpy`, then per order the matches, hypothesis totals and reference totals."""
 
 
