@@ -15,6 +15,7 @@ WINNERS = "das Haus ist rot\nsüß und grün\n"
 HABITS = {
     "clean": lambda text: text,
     "blank last line": lambda text: text + "\n",
+    "blank last lines": lambda text: text + "\n\n",
     "crlf": lambda text: text.replace("\n", "\r\n"),
     "crlf and blank last line": lambda text: (text + "\n").replace("\n", "\r\n"),
     "byte-order mark": lambda text: "\ufeff" + text,
@@ -45,6 +46,7 @@ def test_only_a_line_feed_ends_a_line(mark, run):
 
 def test_a_blank_last_line_that_is_a_candidate(run):
     assert run("decode", "a.txt", "-n", 2, a_txt="a\na\nb\n\n").out == "a\nb\n"
+    assert run("decode", "a.txt", "-n", 2, "-s", "s.en", a_txt="a\na\n\n\n", s_en="a\n\n").out == "a\n\n"
     assert run("decode", "a.txt", "b.txt", a_txt="a\n\n", b_txt="a\nb\n").out == "a\nb\n"
 
 
@@ -92,6 +94,7 @@ def test_a_line_break_in_a_candidate_needs_json_output(run):
         ("decode a.txt b.txt", "x\n" * 5, "a.txt has 6 lines, but b.txt has 5 lines"),
         ("decode a.txt -n 3 --log-probs b.txt", "-1\n" * 4 + "nan\n-1\n", "b.txt, line 5: 'nan' is not a finite"),
         ("decode a.txt -n 3 --log-probs b.txt", "-1,5\n" * 6, "b.txt, line 1: '-1,5' is not a finite"),
+        ("decode b.txt -n 2", "a\rb\r", "only a line feed ends a line"),
         ("decode a.txt", "", "a.txt, line 1: not valid JSON"),
         ("decode a.jsonl -n 3", "", "a.jsonl is a pool file"),
         ("decode a.txt -n 3 --num-references 2", "", "--pseudo-references"),

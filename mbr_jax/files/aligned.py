@@ -1,5 +1,6 @@
-"""Text files that describe the same segments."""
+"""Files that describe the same segments."""
 
+import dataclasses
 import itertools
 from collections.abc import Iterator, Sequence
 
@@ -7,23 +8,36 @@ from mbr_jax.errors import MbrError
 from mbr_jax.files.lines import TextFile
 
 
+@dataclasses.dataclass(frozen=True)
+class Extent:
+    """How many segments a file can hold. Blank lines at its end may be empty texts, or only an editor's habit."""
+
+    fewest: int
+    most: int
+    likely: int
+    description: str
+
+
 class Column:
     """A file with `size` consecutive lines for each segment."""
 
     def __init__(self, file: TextFile, size: int = 1):
         self.file, self.size = file, size
-        self.num_lines, last = 0, "-"
-        for self.num_lines, last in enumerate(file, 1):  # noqa: B007
-            pass
-        # A blank last line may be an empty text, or only an editor's habit.
-        readings = {self.num_lines, self.num_lines - (not last.strip())}
-        self.counts = {lines // size for lines in readings if lines % size == 0}
 
-    def __str__(self) -> str:
-        if not self.counts:
-            return f"{self.file.name} has {self.num_lines:,} lines, which is not a multiple of {self.size:,}"
-        share = f" ({max(self.counts):,} segments of {self.size:,})" if self.size > 1 else ""
-        return f"{self.file.name} has {self.num_lines:,} lines{share}"
+    def measure(self) -> Extent:
+        lines, filled, line = 0, 0, ""
+        for lines, line in enumerate(self.file, 1):
+            filled = lines if line.strip() else filled
+        fewest, most = -(-filled // self.size), lines // self.size
+        description = f"{self.file.name} has {lines:,} lines"
+        if fewest > most:
+            description += f", which is not a multiple of {self.size:,}"
+        elif self.size > 1:
+            description += f" ({most:,} segments of {self.size:,})"
+        if lines == 1 and "\r" in line:
+            description += " (it has carriage returns, but only a line feed ends a line)"
+        # Nobody leaves a whole pool of blank lines by habit.
+        return Extent(fewest, most, most if self.size > 1 else fewest, description)
 
     def __iter__(self) -> Iterator[list[str]]:
         lines = iter(self.file)
@@ -31,22 +45,10 @@ class Column:
             yield group
 
 
-class Known:
-    """The number of segments of a file that leaves no doubt about it."""
-
-    def __init__(self, file: TextFile, count: int):
-        self.file, self.counts = file, {count}
-
-    def __str__(self) -> str:
-        return f"{self.file.name} has {max(self.counts):,} pools"
-
-
-def count_segments(files: Sequence[Column | Known]) -> int:
-    """The fewest segments that every file agrees with."""
-    if not (counts := files[0].counts):
-        raise MbrError(f"{files[0]}; check the number of lines per source.")
-    for index, file in enumerate(files):
-        if not (counts := counts & file.counts):
-            other = next((other for other in files[:index] if not other.counts & file.counts), files[0])
-            raise MbrError(f"the files do not line up: {other}, but {file}.")
-    return min(counts)
+def count_segments(extents: Sequence[Extent]) -> int:
+    if extents[0].fewest > extents[0].most:
+        raise MbrError(f"{extents[0].description}; check the number of lines per source.")
+    for first, second in itertools.combinations(extents, 2):
+        if max(first.fewest, second.fewest) > min(first.most, second.most):
+            raise MbrError(f"the files do not line up: {first.description}, but {second.description}.")
+    return min(max(extent.likely for extent in extents), *(extent.most for extent in extents))

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from mbr_jax.errors import MbrError, located
-from mbr_jax.files.aligned import Column, Known, count_segments
+from mbr_jax.files.aligned import Column, Extent, count_segments
 from mbr_jax.files.lines import TextFile, is_json
 from mbr_jax.files.pool_file import located_pools
 from mbr_jax.options import check_range
@@ -30,10 +30,11 @@ class _Texts:
         else:
             self.columns = [Column(file, size or 1) for file in files]
 
-    def extents(self) -> Sequence[Column | Known]:
+    def measure(self) -> list[Extent]:
         if self.pool_file is None:
-            return self.columns
-        return [Known(self.pool_file, sum(1 for _ in located_pools(self.pool_file)))]
+            return [column.measure() for column in self.columns]
+        count = sum(1 for _ in located_pools(self.pool_file))
+        return [Extent(count, count, count, f"{self.pool_file.name} has {count:,} pools")]
 
     def __iter__(self) -> Iterator[tuple[str, Pool]]:
         if self.pool_file is not None:
@@ -75,10 +76,10 @@ class CandidateFiles:
                 raise MbrError('a pool file carries its own "log_probs"; drop --log-probs.')
             self._log_probs = Column(TextFile(log_probs), sum(column.size for column in self._candidates.columns))
 
-        others = [column for column in (self._sources, self._log_probs) if column is not None]
-        others += self._references.extents() if self._references else []  # type: ignore[arg-type]
+        others = [column.measure() for column in (self._sources, self._log_probs) if column is not None]
+        others += self._references.measure() if self._references else []
         alone = self._candidates.pool_file is not None and not others
-        self._count = None if alone else count_segments([*self._candidates.extents(), *others])
+        self._count = None if alone else count_segments([*self._candidates.measure(), *others])
 
     def __iter__(self) -> Iterator[tuple[str, Pool]]:
         parts: dict[str, Iterator[Any]] = {}

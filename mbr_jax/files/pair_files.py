@@ -18,7 +18,7 @@ class PairFiles:
         if references and (json_path := next(filter(is_json, [path, *references]), None)):
             raise MbrError(f"{json_path} is JSON Lines, but -r goes with plain text, one segment a line.")
         self._files = [TextFile(name) for name in (path, *(references or ()))]
-        self._count = count_segments([Column(file) for file in self._files]) if references else None
+        self._count = count_segments([Column(file).measure() for file in self._files]) if references else None
 
     def __iter__(self) -> Iterator[list[str]]:
         file = self._files[0]
