@@ -49,6 +49,12 @@ def check_switch(name: str, value: object) -> None:
         raise MbrError(f"{name} must be True or False, not {value!r}.")
 
 
+def _refuse_none(options: Any) -> None:
+    for field in dataclasses.fields(options):
+        if getattr(options, field.name) is None and field.default is not None:
+            raise MbrError(f"{field.name} cannot be None; leave it out to get {field.default!r}.")
+
+
 def split_langs(langs: str) -> tuple[str, str]:
     """'en-de' as ('en', 'de')."""
     match = re.fullmatch(r"(\w+)-(\w+)", str(langs))
@@ -74,9 +80,10 @@ class Generation:
     """Tokens a draw may have. By default 256, or twice the source's tokens if that is more."""
     seed: int = 0
     batch_size: int | None = None
-    """Prefixes in one step of the decoder. It changes speed and memory, not results."""
+    """Prefixes in one step of the decoder. It trades memory for speed."""
 
     def __post_init__(self) -> None:
+        _refuse_none(self)
         if self.sampling is not None:
             check_choice("sampling method", self.sampling, METHODS)
         for name, owner in self._given().items():
@@ -124,7 +131,7 @@ class Generation:
     @property
     def signature(self) -> str:
         fields = {"sampling": self.method, **self.settings, "temperature": self.temperature}
-        fields |= {"n": self.count, "max_length": self.max_length or "auto", "seed": self.seed}
+        fields |= {"n": self.count, "max_length": self.max_length or "auto", "sample_seed": self.seed}
         return signature_of(fields)
 
 
@@ -142,6 +149,7 @@ class Decoding:
     return_matrix: bool = False
 
     def __post_init__(self) -> None:
+        _refuse_none(self)
         check_choice("algorithm", self.algorithm, ALGORITHMS)
         check_range("nbest", self.nbest, 1)
         check_switch("exclude_self", self.exclude_self)

@@ -1,26 +1,30 @@
 """Progress bars. They follow the `mbr_jax` logger: shown at level INFO, hidden above it."""
 
+import functools
+import io
 import logging
 import sys
+from typing import Any
 
 from tqdm import tqdm
 
 logger = logging.getLogger("mbr_jax")
 
 
-def progress_bar(total: int | None, unit: str) -> tqdm:
-    """A bar on standard error that appears only if the work lasts, and seldom redraws in a log file."""
-    live = sys.stderr is not None and sys.stderr.isatty()
-    return tqdm(
-        total=total,
-        desc=unit,
-        unit="",
-        leave=False,
-        delay=1 if live else 30,
-        mininterval=0.2 if live else 30,
-        maxinterval=60,
-        disable=not logger.isEnabledFor(logging.INFO),
-    )
+def progress_bar(total: int | None, unit: str, *, at_once: bool = False) -> tqdm:
+    """On a terminal, a bar that appears if the work lasts a second. In a log file, a line every half minute."""
+    hidden = not logger.isEnabledFor(logging.INFO)
+    bar: Any = functools.partial(tqdm, total=total, desc=unit, unit=f" {unit}", leave=False, disable=hidden)
+    if hidden or sys.stderr.isatty():
+        return bar(delay=0 if at_once else 1)
+    return bar(file=_LogLines(), position=0, ncols=0, delay=30, mininterval=30, maxinterval=60)
+
+
+class _LogLines(io.StringIO):
+    def write(self, text: str) -> int:
+        if text.strip():
+            print(text.strip(), file=sys.stderr)
+        return len(text)
 
 
 class _AboveBars(logging.Handler):

@@ -5,6 +5,7 @@ import json
 import signal
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import numpy as np
@@ -113,6 +114,27 @@ def test_an_interrupted_run_keeps_its_finished_segments(number, run, monkeypatch
         "a\nb\n",
     ]
     assert np.load("m.partial.npz")["1"].shape == (1, 1)
+
+
+def test_an_interrupt_inside_the_garbage_collector_is_not_lost(run, monkeypatch):
+    class Interrupting:
+        def __del__(self):
+            signal.raise_signal(signal.SIGINT)
+
+    def stream(*arguments):
+        Interrupting()
+        time.sleep(60)
+        yield
+
+    monkeypatch.setattr(mbr_jax, "decode_stream", stream)
+    result = run("decode", "a.txt", "-n", 1, "-o", "out.gz", status=130, a_txt="a\n")
+    assert result.err == "mbr-jax: interrupted.\n"
+    assert [path.name for path in Path().iterdir()] == ["a.txt"]
+
+
+def test_running_out_of_memory_names_the_remedy(run, monkeypatch):
+    monkeypatch.setattr(mbr_jax, "decode_stream", lambda *arguments: np.empty(2**59))
+    assert "--tile-size" in run("decode", "a.txt", "-n", 1, status=1, a_txt="a\n").err
 
 
 def test_sigterm_stops_sampling_without_a_traceback(tmp_path):

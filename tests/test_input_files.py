@@ -67,6 +67,11 @@ def test_separate_pseudo_references_in_any_layout(run):
     assert run("decode", "a.jsonl", a_jsonl=inline).out == "ein Baum\n"
 
 
+def test_pools_of_different_sources_do_not_mix(run):
+    one, two = (json.dumps({"candidates": ["a"], "source": source}) for source in ("one", "two"))
+    assert "different sources" in run("decode", "a.jsonl", "-r", "b.jsonl", status=1, a_jsonl=one, b_jsonl=two).err
+
+
 def test_other_keys_pass_through(run):
     line = {"candidates": ["a", "a"], "log_probs": [-1, -1.0000001], "doc": {"id": 7}, "index": "mine"}
     (output,) = records(run("decode", "a.jsonl", "--format", "jsonl", a_jsonl=json.dumps(line)).out)
@@ -95,6 +100,7 @@ def test_a_line_break_in_a_candidate_needs_json_output(run):
         ("decode a.txt -n 3 --log-probs b.txt", "-1\n" * 4 + "nan\n-1\n", "b.txt, line 5: 'nan' is not a finite"),
         ("decode a.txt -n 3 --log-probs b.txt", "-1,5\n" * 6, "b.txt, line 1: '-1,5' is not a finite"),
         ("decode b.txt -n 2", "a\rb\r", "only a line feed ends a line"),
+        ("decode a.jsonl -r b.txt", JSONL, "b.txt holds JSON Lines"),
         ("decode a.txt", "", "a.txt, line 1: not valid JSON"),
         ("decode a.jsonl -n 3", "", "a.jsonl is a pool file"),
         ("decode a.txt -n 3 --num-references 2", "", "--pseudo-references"),

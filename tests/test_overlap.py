@@ -113,6 +113,13 @@ def test_unspaced_text_asks_for_the_language(text):
         mbr_jax.decode([text, text[1:]], "sbleu")
 
 
+def test_a_named_target_language_is_believed():
+    pool = ["Xinhua", "新华社", "Xinhua"]
+    assert mbr_jax.decode(pool, mbr_jax.load_utility("sbleu", langs="zh-en")).index == 0
+    with pytest.raises(mbr_jax.MbrError, match="en-zh"):
+        mbr_jax.decode(pool, mbr_jax.load_utility("sbleu", langs="en-zho"))
+
+
 def test_a_stray_ideograph_is_no_obstacle():
     assert mbr_jax.decode(["Das Zeichen 港 heißt Hafen.", "港", "Das Zeichen heißt Hafen."], "sbleu").index != 1
 

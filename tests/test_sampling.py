@@ -155,6 +155,7 @@ def test_nan_weights_are_an_error():
         ({"temperature": 0}, "temperature"),
         ({"epsilon": float("nan")}, "epsilon"),
         ({"seed": -1}, "seed"),
+        ({"seed": None}, "leave it out"),
     ],
 )
 def test_settings_that_make_no_sense(small, options, message):

@@ -60,10 +60,15 @@ def decode(
 ) -> Choice:
     """The candidate with the highest mean utility. `options` are the fields of `Decoding`."""
     given: dict[str, Any] = {"source": source, "pseudo_references": pseudo_references}
-    pool = candidates if isinstance(candidates, Pool) else Pool(as_texts(candidates, "candidates"))
-    pool = dataclasses.replace(pool, **{name: value for name, value in given.items() if value is not None})
+    pool = dataclasses.replace(
+        _as_pool(candidates), **{name: value for name, value in given.items() if value is not None}
+    )
     ((_, choice),) = decode_stream([pool], utility, Decoding(**options), layout)
     return choice
+
+
+def _as_pool(candidates: Pool | Iterable[str]) -> Pool:
+    return candidates if isinstance(candidates, Pool) else Pool(as_texts(candidates, "candidates"))
 
 
 def check_pool(pool: Pool, options: Decoding) -> None:
@@ -72,12 +77,12 @@ def check_pool(pool: Pool, options: Decoding) -> None:
 
 
 def decode_stream(
-    pools: Iterable[Pool], utility: Utility | str, options: Decoding, layout: Layout | None = None
+    pools: Iterable[Pool | Iterable[str]], utility: Utility | str, options: Decoding, layout: Layout | None = None
 ) -> Iterator[tuple[Pool, Choice]]:
     """Like `decode` for many pools, read and yielded as it goes. Small pools share the devices' tiles."""
     scorer = Scorer(as_utility(utility), layout or Layout.local(), options.tile_size)
     total = truncated = 0
-    for window in _windows(pools, scorer.appetite):
+    for window in _windows(map(_as_pool, pools), scorer.appetite):
         for pool, choice in zip(window, _choose(window, scorer, options), strict=True):
             total += choice.pairs_scored
             truncated += choice.pairs_truncated

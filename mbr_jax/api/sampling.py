@@ -54,6 +54,8 @@ def sample_stream(
     model: TranslationModel, sources: Iterable[str], options: Generation, layout: Layout | None = None
 ) -> Iterator[Pool]:
     """Like `sample`, but reads and yields as it goes."""
+    if isinstance(sources, str):
+        raise MbrError("sources must be a list of strings, not str.")
     total = truncated = 0
     for pool in Generator(model, options, layout or Layout.local()).pools(sources):
         total += len(pool.candidates)

@@ -30,6 +30,7 @@ def score(
 ) -> Scores:
     """Segment and corpus scores. `references` is one list of texts or, as in sacrebleu, a list of such lists."""
     hypotheses = as_texts(hypotheses, "hypotheses")
+    references = list(references) if isinstance(references, Iterator) else references
     several = any(isinstance(entry, list | tuple) for entry in references)
     lists = [as_texts(texts, "references") for texts in (references if several else [references])]  # type: ignore
     for texts in lists:

@@ -56,7 +56,7 @@ def parsing(name: str) -> Iterator[None]:
 
 def find_folder(checkpoint: str | os.PathLike[str]) -> Folder:
     """A local path wins over a hub id of the same name."""
-    name = os.fspath(checkpoint)
+    name = str(checkpoint)
     path = Path(name).expanduser()
     if path.is_dir():
         return Folder(name, path)

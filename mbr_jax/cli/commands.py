@@ -124,7 +124,7 @@ def _write_choices(
     signature = f"{signature}|{settings.decoding.signature}"
     with contextlib.ExitStack() as stack:
         write = stack.enter_context(line_writer(files.output))
-        write_pool = stack.enter_context(line_writer(files.save_pools)) if files.save_pools else None
+        write_pool = stack.enter_context(line_writer(files.save_pools)) if files.save_pools and sampled else None
         write_matrix = stack.enter_context(matrix_writer(files.save_matrix, signature)) if files.save_matrix else None
         for pool, choice in _tracked(results, count, signature):
             write(choice_record(pool, choice, nbest=settings.decoding.nbest > 1) if as_json else choice.text)
@@ -136,7 +136,7 @@ def _write_choices(
 
 def _tracked(items: Iterable[Item], count: int, signature: str) -> Iterator[Item]:
     start = time.perf_counter()
-    with progress_bar(count, "segments") as bar:
+    with progress_bar(count, "segments", at_once=True) as bar:
         for item in items:
             yield item
             bar.update()

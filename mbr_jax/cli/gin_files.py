@@ -46,8 +46,8 @@ def read_gin(files: Sequence[str], overrides: Sequence[str]) -> dict[str, dict[s
 
 def _bind(override: str) -> None:
     name, equals, value = override.removeprefix("--gin.").partition("=")
-    if not equals:
-        raise MbrError(f"write {override} as {override}=VALUE.")
+    if not equals or "/" in name:
+        raise MbrError(f"{override} is not of the form --gin.GROUP.NAME=VALUE.")
     try:
         gin.parse_config(f"{name} = {value}")
     except (SyntaxError, tokenize.TokenError):

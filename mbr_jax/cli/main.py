@@ -2,29 +2,21 @@
 
 import logging
 import os
-import signal
 import sys
 from collections.abc import Sequence
 from pathlib import Path
-from types import FrameType
 
+from mbr_jax.cli.interrupts import Interrupted, interruptible
 from mbr_jax.cli.parser import build_parser
 from mbr_jax.cli.settings import GROUPS, Settings
 from mbr_jax.errors import MbrError
 from mbr_jax.progress import log_to_stderr, logger
 
 
-class Interrupted(BaseException):
-    """SIGINT or SIGTERM, with its number."""
-
-
 def main(argv: Sequence[str] | None = None) -> int:
-    def interrupt(number: int, frame: FrameType | None) -> None:
-        raise Interrupted(number)
-
-    previous = {number: signal.signal(number, interrupt) for number in (signal.SIGINT, signal.SIGTERM)}
     try:
-        _run(sys.argv[1:] if argv is None else argv)
+        with interruptible():
+            _run(sys.argv[1:] if argv is None else argv)
     except Interrupted as interruption:
         print("mbr-jax: interrupted.", file=sys.stderr)
         return 128 + interruption.args[0]
@@ -35,9 +27,11 @@ def main(argv: Sequence[str] | None = None) -> int:
     except (MbrError, OSError) as error:
         print(f"mbr-jax: error: {error}", file=sys.stderr)
         return 1
-    finally:
-        for number, handler in previous.items():
-            signal.signal(number, handler)
+    except (MemoryError, RuntimeError) as error:
+        if not isinstance(error, MemoryError) and "RESOURCE_EXHAUSTED" not in str(error):
+            raise
+        print("mbr-jax: error: out of memory; lower --batch-size, --tile-size, --beam-size or -n.", file=sys.stderr)
+        return 1
     return 0
 
 

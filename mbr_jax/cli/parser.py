@@ -44,7 +44,7 @@ def _model_flags(parser: argparse.ArgumentParser, *, with_utility: bool) -> None
     sample.add("--alpha", f"beam search's length penalty ({METHODS['beam']['alpha']})", type=float)
     sample.add("--max-length", "tokens a sample may have (256, or twice the source's)", type=int)
     sample.add("--seed", f"({Generation.seed})", type=int, to="decode" if with_utility else "")
-    sample.add("--batch-size", "prefixes in one decoder step; changes no result", type=int)
+    sample.add("--batch-size", "prefixes in one decoder step; trades memory for speed", type=int)
 
 
 def _utility_flags(parser: argparse.ArgumentParser, *, with_model: bool) -> None:
@@ -67,7 +67,7 @@ def _choice_flags(parser: argparse.ArgumentParser, files: _Section) -> _Section:
     choice.add("-a --algorithm", f"({Decoding.algorithm})", choices=options.ALGORITHMS)
     choice.add("--nbest", f"list this many distinct texts, best first ({Decoding.nbest})", type=int)
     choice.add("--exclude-self", "leave out each sample's pair with itself", action="store_true")
-    choice.add("--tile-size", "tokens per device and call of BLEURT; changes no result", type=int)
+    choice.add("--tile-size", "tokens per device and call of BLEURT; trades memory for speed", type=int)
     return choice
 
 

@@ -2,6 +2,7 @@
 
 import dataclasses
 import itertools
+import re
 from collections.abc import Iterator, Sequence
 
 from mbr_jax.errors import MbrError
@@ -27,6 +28,10 @@ class Column:
     def measure(self) -> Extent:
         lines, filled, line = 0, 0, ""
         for lines, line in enumerate(self.file, 1):
+            if lines == 1 and re.match(r'\s*\{.*"candidates?"\s*:', line):
+                raise MbrError(
+                    f"{self.file.name} holds JSON Lines, not plain text; give it a name that ends in .jsonl."
+                )
             filled = lines if line.strip() else filled
         fewest, most = -(-filled // self.size), lines // self.size
         description = f"{self.file.name} has {lines:,} lines"

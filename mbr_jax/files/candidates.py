@@ -1,10 +1,8 @@
 """The input of `decode` in any of its layouts: a pool file, N lines a source, or one file per system."""
 
-import dataclasses
 import itertools
 import math
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 from mbr_jax.errors import MbrError, located
 from mbr_jax.files.aligned import Column, Extent, count_segments
@@ -82,18 +80,18 @@ class CandidateFiles:
         self._count = None if alone else count_segments([*self._candidates.measure(), *others])
 
     def __iter__(self) -> Iterator[tuple[str, Pool]]:
-        parts: dict[str, Iterator[Any]] = {}
-        if self._sources:
-            parts["source"] = iter(self._sources.file)
-        if self._references:
-            parts["pseudo_references"] = (pool.candidates for _, pool in self._references)
-        if self._log_probs:
-            parts["log_probs"] = _numbers(self._log_probs)
+        sources = iter(self._sources.file if self._sources else ())
+        references = iter(self._references or ())
+        log_probs = _numbers(self._log_probs) if self._log_probs else iter(())
         for where, pool in itertools.islice(self._candidates, self._count):
-            yield (
-                where,
-                dataclasses.replace(pool, **{name: next(part) for name, part in parts.items()}) if parts else pool,
-            )
+            pool.source = next(sources, pool.source)
+            pool.log_probs = next(log_probs, pool.log_probs)
+            if self._references:
+                other_place, other = next(references)
+                if pool.source and other.source and pool.source.split() != other.source.split():
+                    raise MbrError(f"{where} and {other_place} have different sources; check the files' order.")
+                pool.pseudo_references = other.candidates
+            yield where, pool
 
 
 def _numbers(column: Column) -> Iterator[list[float]]:

@@ -2,7 +2,6 @@
 
 import contextlib
 import gzip
-import itertools
 import json
 import os
 import shutil
@@ -21,7 +20,7 @@ MATRIX_FORMAT = 1
 
 
 @contextlib.contextmanager
-def _replacing(name: str) -> Iterator[IO[bytes]]:
+def _replacing(name: str, has_segments: Callable[[], bool]) -> Iterator[IO[bytes]]:
     """Writes beside `name`, and takes its place on success. After a failure, what was written is kept."""
     if _is_device(name):
         with open(name, "ab") as device:
@@ -38,7 +37,7 @@ def _replacing(name: str) -> Iterator[IO[bytes]]:
             file.flush()
             os.fsync(file.fileno())
     except BaseException:
-        if partial.stat().st_size:
+        if has_segments():
             logger.warning(f"The finished segments are in {partial}; {name} was not touched.")
         else:
             partial.unlink()
@@ -57,14 +56,17 @@ def _create_beside(target: Path, attempt: int = 0) -> IO[bytes]:
 @contextlib.contextmanager
 def line_writer(name: str | None) -> Iterator[Callable[[str | dict[str, Any]], None]]:
     """Writes a text or a JSON object a line: to standard output, or to a file, gzipped if it ends in `.gz`."""
+    written = False
     with contextlib.ExitStack() as stack:
         file: IO[bytes] | gzip.GzipFile = sys.stdout.buffer
         if name is not None and name != "-":
-            file = stack.enter_context(_replacing(name))
+            file = stack.enter_context(_replacing(name, lambda: written))
             if name.lower().endswith(".gz"):
                 file = stack.enter_context(gzip.GzipFile("", "wb", 6, file, mtime=0))
 
         def write(line: str | dict[str, Any]) -> None:
+            nonlocal written
+            written = True
             file.write(f"{line if isinstance(line, str) else json.dumps(line, ensure_ascii=False)}\n".encode())
             file.flush()
 
@@ -74,16 +76,21 @@ def line_writer(name: str | None) -> Iterator[Callable[[str | dict[str, Any]], N
 @contextlib.contextmanager
 def matrix_writer(name: str, signature: str) -> Iterator[Callable[[np.ndarray], None]]:
     """Writes a NumPy `.npz` archive a matrix at a time, each under its segment's number from 0."""
-    with _replacing(name) as file, zipfile.ZipFile(file, "w") as archive:
-        segments = itertools.count()
+    count = 0
+    with _replacing(name, lambda: count > 0) as file, zipfile.ZipFile(file, "w") as archive:
 
         def add(key: object, array: Any) -> None:
             with archive.open(zipfile.ZipInfo(f"{key}.npy"), "w", force_zip64=True) as entry:
                 np.lib.format.write_array(entry, np.asarray(array), allow_pickle=False)
 
+        def write(matrix: np.ndarray) -> None:
+            nonlocal count
+            add(count, matrix)
+            count += 1
+
         add("matrix_format", MATRIX_FORMAT)
         add("signature", signature)
-        yield lambda matrix: add(next(segments), matrix)
+        yield write
 
 
 def check_targets(outputs: Iterable[str | None], inputs: Iterable[str | None]) -> None:

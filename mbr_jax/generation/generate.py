@@ -10,7 +10,7 @@ from mbr_jax.errors import MbrError, located
 from mbr_jax.generation.beam import beam_wave
 from mbr_jax.generation.choosers import Sampler
 from mbr_jax.generation.decoder import Decoder
-from mbr_jax.generation.lanes import Lanes
+from mbr_jax.generation.lanes import LANES_PER_DEVICE, Lanes
 from mbr_jax.generation.model import TranslationModel
 from mbr_jax.generation.sampling import sample_wave
 from mbr_jax.generation.shapes import shapes_for
@@ -24,6 +24,8 @@ SLOTS_PER_ROW = 96
 """A batch has little use for a larger cache than this."""
 BATCHES_PER_WINDOW = 4
 """The batches run empty once a window. A longer window is more efficient, but holds its results back longer."""
+LEAST_ROWS = 32
+"""A source counts as this many rows at least, or one window of beams would be a whole test set."""
 
 
 class Generator:
@@ -40,9 +42,6 @@ class Generator:
         else:
             sampler = Sampler(options.temperature, **options.settings)  # type: ignore[arg-type]
             self._search = functools.partial(sample_wave, sampler=sampler, seed=options.seed, num_samples=self._rows)
-        longest = model.config.max_positions
-        least_slots = round_up(2 * (longest + max(self._beam_size, 1) * options.length_limit(longest)))
-        self._lanes = Lanes(model, layout, least_slots, self._shapes.batch_size * SLOTS_PER_ROW)
 
     def _claim(self, order: Order) -> int:
         """Beams claim what they could need. Samples can wait, and leave their sources a third of the cache."""
@@ -51,7 +50,8 @@ class Generator:
     def pools(self, sources: Iterable[str]) -> Iterator[Pool]:
         """Sources are read in windows that fill every lane, and are numbered from 0 for their randomness."""
         model, count, numbered = self._model, self._options.count, enumerate(sources)
-        size = max(BATCHES_PER_WINDOW * self._shapes.batch_size * len(self._lanes) // self._rows, 1)
+        rows = BATCHES_PER_WINDOW * self._shapes.batch_size * LANES_PER_DEVICE * len(self._layout)
+        size = max(rows // max(self._rows, LEAST_ROWS), 1)
         while window := list(itertools.islice(numbered, size)):
             orders = []
             for segment, source in window:
@@ -70,16 +70,20 @@ class Generator:
                 )
 
     def _draw(self, orders: list[Order]) -> dict[int, list[Draw]]:
+        least_slots = round_up(
+            max(map(self._claim, orders)) + 2 * max(order.max_length for order in orders), smallest=2048
+        )
+        lanes = Lanes(self._model, self._layout, least_slots, self._shapes.batch_size * SLOTS_PER_ROW)
         # A second lane on a device pays only if there is a batch of work to share.
         is_large = len(orders) * self._rows >= self._shapes.batch_size * len(self._layout)
-        shares = deal(orders, len(self._lanes if is_large else self._layout), whole=bool(self._beam_size))
-        waves = [cut(share, self._lanes.num_slots, self._claim) for share in shares]
+        shares = deal(orders, len(lanes if is_large else self._layout), whole=bool(self._beam_size))
+        waves = [cut(share, lanes.num_slots, self._claim) for share in shares]
         with progress_bar(len(orders) * self._options.count, "samples") as bar:
 
             def run(decoder: Decoder, stop: threading.Event, wave: list[Order]) -> list[Draw]:
                 return self._search(Stepper(self._model, decoder, self._shapes, wave, stop), bar.update)
 
-            results = itertools.chain(*self._lanes.map(run, waves))
+            results = itertools.chain(*lanes.map(run, waves))
         draws: dict[int, list[Draw]] = {}
         for order in itertools.chain(*shares):
             draws.setdefault(order.segment, []).extend(itertools.islice(results, len(order.draws)))

@@ -28,19 +28,21 @@ Turn = tuple[Float[Array, "... S A"], Callable[[Array], Array]]
 
 
 class LayerCache(NamedTuple):
-    keys: Float[Array, "C F A P"]
+    keys: Float[Array, "C*F A*P"]
     """Folded, so that most of a dot product is adding whole rows, which a CPU does at the speed of its memory."""
     values: Float[Array, "C A K"]
 
     @classmethod
     def empty(cls, num_slots: int, num_heads: int, head_size: int, dtype: str) -> Self:
-        shape = num_slots, num_heads, head_size
-        return cls(_folded(jnp.zeros(shape, dtype)), jnp.zeros(shape, dtype))
+        folds = _num_folds(head_size)
+        keys = jnp.zeros((num_slots * folds, num_heads * head_size // folds), dtype)
+        return cls(keys, jnp.zeros((num_slots, num_heads, head_size), dtype))
 
     def write(self, slots: Int[Array, "*N"], keys: Float[Array, "*N A K"], values: Float[Array, "*N A K"]) -> Self:
         """Padding passes a slot beyond the cache, and is not written."""
+        folds = _num_folds(keys.shape[-1])
         return self._replace(
-            keys=self.keys.at[slots].set(_folded(keys), mode="drop"),
+            keys=self.keys.at[slots[..., None] * folds + jnp.arange(folds)].set(_folded(keys), mode="drop"),
             values=self.values.at[slots].set(values, mode="drop"),
         )
 
@@ -52,15 +54,13 @@ class LayerCache(NamedTuple):
         longest: Int[Array, ""],
     ) -> Float[Array, "B A K"]:
         """Each query attends to its own slots, a span per turn. `bias` masks those beyond its prefix."""
-        size = slots.shape[-1]
-        _, folds, heads, part = self.keys.shape
-        key_rows = self.keys.reshape(-1, heads * part)
-        query_rows = _folded(queries).reshape(-1, folds, 1, heads * part).astype(jnp.float32)
+        size, heads, folds = slots.shape[-1], queries.shape[1], _num_folds(queries.shape[-1])
+        query_rows = _folded(queries)[:, :, None].astype(jnp.float32)
 
         def turn(index: Int[Array, ""]) -> Turn:
             span = slots[:, index]
             # Sums that are spelled out fuse with the reads; written as products, they copy the slots first.
-            products = sum(query_rows[:, fold] * _read(key_rows, span * folds + fold) for fold in range(folds))
+            products = sum(query_rows[:, fold] * _read(self.keys, span * folds + fold) for fold in range(folds))
 
             def mix(weights: Float[Array, "B S A"]) -> Float[Array, "B A K"]:
                 return jnp.asarray(sum(weights[:, s, :, None] * _read(self.values, span[:, s]) for s in range(size)))
@@ -79,8 +79,9 @@ class LayerCache(NamedTuple):
 
         def turn(index: Int[Array, ""]) -> Turn:
             page = pages[:, index]
-            keys, values = (_read(stored.reshape(-1, PAGE, *stored.shape[1:]), page) for stored in self)
-            scores = einsum("gqak,gsak->gqsa", queries, keys.swapaxes(2, 3).reshape(values.shape))
+            keys, values = (_read(x.reshape(len(self.values) // PAGE, -1, *x.shape[1:]), page) for x in self)
+            keys = keys.reshape(*values.shape[:2], _num_folds(values.shape[-1]), values.shape[2], -1).swapaxes(2, 3)
+            scores = einsum("gqak,gsak->gqsa", queries, keys.reshape(values.shape))
             slots = page[:, None, None] * PAGE + jnp.arange(PAGE)
             visible = (bounds[..., :1] <= slots) & (slots < bounds[..., 1:])
 
@@ -110,8 +111,13 @@ def _running_softmax(
     return (mixed / total[..., None]).astype(queries.dtype)
 
 
-def _folded(x: Float[Array, "... A K"]) -> Float[Array, "... F A P"]:
-    return x.reshape(*x.shape[:-1], math.gcd(x.shape[-1], 4), -1).swapaxes(-2, -3)
+def _num_folds(head_size: int) -> int:
+    return math.gcd(head_size, 4)
+
+
+def _folded(x: Float[Array, "... A K"]) -> Float[Array, "... F A*P"]:
+    folds = _num_folds(x.shape[-1])
+    return x.reshape(*x.shape[:-1], folds, -1).swapaxes(-2, -3).reshape(*x.shape[:-2], folds, -1)
 
 
 def _read(stored: Array, indices: Int[Array, "*N"]) -> Array:

@@ -27,7 +27,7 @@ class Bleurt(CrossEncoder):
 
     @property
     def signature(self) -> str:
-        fields = {"utility": "bleurt", "checkpoint": self.name, "max_length": self.max_length}
+        fields = {"utility": "bleurt", "checkpoint": self.name, "max_pair_length": self.max_length}
         return signature_of(fields | {"activation": self.config.activation, "precision": self.config.dtype})
 
     def prepare(self, texts: Sequence[str], source: str | None) -> list[tuple[int, ...]]:

@@ -43,7 +43,8 @@ class SentenceBleu(OverlapUtility):
             raise MbrError(
                 f"sbleu needs MeCab for this language: pip install 'sacrebleu[{extra}]', or give --tokenize char."
             ) from error
-        self._guessed = tokenize is None and self._tokenizer.signature() == "13a"
+        # A target such as `de` settles the matter; `zho` or `jp`, which sacrebleu does not know, do not.
+        self._guessed = tokenize is None and (len(target) != 2 or target in ("cn", "jp"))
         self.lowercase = lowercase
 
     @property
