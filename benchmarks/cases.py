@@ -88,7 +88,7 @@ def sbleu(bench: Bench) -> Iterator[Row]:
 
 
 def sampling(bench: Bench) -> Iterator[Row]:
-    for size, warm_up, which in ((256, slice(0, 2), slice(4, 12)), (1000, slice(0, 1), slice(12, 16))):
+    for size, warm_up, which in ((256, slice(0, 4), slice(4, 12)), (1000, slice(0, 1), slice(12, 16))):
         data = {"model": MODEL, "warm_up": bench.sources(warm_up), "sources": bench.sources(which), "num_samples": size}
         ours, peer = bench.ours("sampling", **data), bench.peer("sampling", **data)
         yield _row(f"Ancestral sampling, t5-small, N={size}", "tokens", ours, "CTranslate2", peer, "2×")

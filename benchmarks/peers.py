@@ -1,6 +1,7 @@
 """The peers' side of each benchmark, each with its batching tuned first. Runs in the peers' environment."""
 
 import itertools
+import math
 import os
 import tempfile
 from collections.abc import Callable
@@ -66,12 +67,13 @@ def sampling(model: str, warm_up: list[str], sources: list[str], num_samples: in
         return rate(tokens)
 
     # Workers side by side, samples per copy of a source, and such copies in a batch.
-    settings = [(workers, num_samples // parts, 1) for workers in {1, CORES} for parts in (1, 2, 4, 8)]
-    settings = [setting for setting in settings if setting[0] * setting[1] <= num_samples * len(warm_up)]
+    batches = [(num_samples // parts, 1) for parts in (1, 2, 4)] + [(num_samples, 2)]
+    settings = [(workers, *batch) for workers in {1, CORES} for batch in batches]
+    settings = [setting for setting in settings if math.prod(setting) <= num_samples * len(warm_up)]
     with tempfile.TemporaryDirectory() as folder:
         ctranslate2.converters.TransformersConverter(model).convert(folder, force=True)
         best, speeds = tuned(settings, lambda setting: speed(warm_up, setting))
-        setting = f"{best[0]} workers, {best[1]} samples a batch"
+        setting = f"{best[0]} workers, {best[1] * best[2]} samples a batch"
         return {"rate": speed(sources, best), "setting": setting, "tried": speeds}
 
 
