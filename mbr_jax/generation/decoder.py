@@ -32,18 +32,26 @@ def _begin(network: Network, step: Step) -> tuple[Array, Array]:
     return network().begin_step(step)
 
 
-@functools.partial(jax.jit, donate_argnames=("cache", "x"))
 def _layer(
     block: Callable[[], Block], cache: LayerCache, x: Array, step: Step, bias: Array
 ) -> tuple[LayerCache, Array]:
     return step_block(block(), cache, x, step, bias)
 
 
-@functools.partial(jax.jit, static_argnames="chooser", donate_argnames="scratch", keep_unused=True)
 def _choose(network: Network, x: Array, scratch: Array, chooser: Chooser, *arguments: Array) -> tuple[Array, Chosen]:
     """The logits are written over `scratch`: on CPU, fresh memory of that size costs half a step in page faults."""
     logits = network().logits(x[:, 0])
     return logits, chooser(logits, *arguments)
+
+
+@functools.cache
+def _jitted(platform: str) -> tuple[Callable[..., tuple[LayerCache, Array]], Callable[..., tuple[Array, Chosen]]]:
+    """`_layer` and `_choose`. Unless told, XLA uses half the width of a CPU's AVX-512 registers."""
+    jit = functools.partial(jax.jit, compiler_options={"xla_cpu_prefer_vector_width": 512} if platform == "cpu" else {})
+    return (
+        jit(_layer, donate_argnames=("cache", "x")),
+        jit(_choose, static_argnames="chooser", donate_argnames="scratch", keep_unused=True),
+    )
 
 
 class Decoder:
@@ -64,12 +72,13 @@ class Decoder:
         self._cache = _read_sources(self._network, self._cache, sources, lengths, slots)
 
     def step(self, step: Step, chooser: Chooser, *arguments: np.ndarray | Array) -> Chosen:
+        layer, choose = _jitted(self.device.platform)
         step = jax.device_put(step, self.device)
         x, bias = _begin(self._network, step)
         for index, block in enumerate(self._blocks):
-            self._cache[index], x = _layer(block, self._cache[index], x, step, bias)
+            self._cache[index], x = layer(block, self._cache[index], x, step, bias)
         size = len(x)
         if size not in self._scratch:
             self._scratch[size] = jnp.zeros((size, self._vocab_size), jnp.float32, device=self.device)
-        self._scratch[size], chosen = _choose(self._network, x, self._scratch[size], chooser, *arguments)
+        self._scratch[size], chosen = choose(self._network, x, self._scratch[size], chooser, *arguments)
         return chosen

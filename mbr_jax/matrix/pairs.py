@@ -69,7 +69,7 @@ def _tiles(
     compile_flops = CPU_COMPILE_FLOPS if layout.on_cpu else ACCELERATOR_COMPILE_FLOPS
     # With s widths to a doubling of length, padding costs in proportion to 1/s, and compiling to s.
     compilations = float(lengths.sum()) * utility.flops_per_token / len(layout) / compile_flops
-    steps = min(round_up(compilations**0.5 + 1), FINEST_STEPS)
+    steps = min(round_up(round(compilations**0.5)), FINEST_STEPS)
     # Larger tiles multiply a little faster, but only a large job has enough pairs of each length for them.
     tile_tokens = tile_tokens or (CPU_TILE_TOKENS if layout.on_cpu else ACCELERATOR_TILE_TOKENS) >> (
         steps < FINEST_STEPS
