@@ -70,9 +70,8 @@ class Generator:
                 )
 
     def _draw(self, orders: list[Order]) -> dict[int, list[Draw]]:
-        least_slots = round_up(
-            max(map(self._claim, orders)) + 2 * max(order.max_length for order in orders), smallest=2048
-        )
+        longest = max(order.max_length for order in orders)
+        least_slots = round_up(max(map(self._claim, orders)) + 2 * longest, smallest=2048)
         lanes = Lanes(self._model, self._layout, least_slots, self._shapes.batch_size * SLOTS_PER_ROW)
         # A second lane on a device pays only if there is a batch of work to share.
         is_large = len(orders) * self._rows >= self._shapes.batch_size * len(self._layout)

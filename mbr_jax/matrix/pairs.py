@@ -16,7 +16,7 @@ FINEST_STEPS = 16
 TILES_IN_FLIGHT = 3
 """The host lays out the next tiles while the devices work."""
 
-# What a compilation is worth in arithmetic: about a second of either kind of device.
+# What a compilation is worth in arithmetic: about half a second of either kind of device.
 CPU_COMPILE_FLOPS = 2e11
 ACCELERATOR_COMPILE_FLOPS = 2e14
 
@@ -70,10 +70,10 @@ def _tiles(
     # With s widths to a doubling of length, padding costs in proportion to 1/s, and compiling to s.
     compilations = float(lengths.sum()) * utility.flops_per_token / len(layout) / compile_flops
     steps = min(round_up(round(compilations**0.5)), FINEST_STEPS)
-    # Larger tiles multiply a little faster, but only a large job has enough pairs of each length for them.
-    tile_tokens = tile_tokens or (CPU_TILE_TOKENS if layout.on_cpu else ACCELERATOR_TILE_TOKENS) >> (
-        steps < FINEST_STEPS
-    )
+    if tile_tokens is None:
+        # Larger tiles multiply a little faster, but only a large job has enough pairs of each length for them.
+        largest = CPU_TILE_TOKENS if layout.on_cpu else ACCELERATOR_TILE_TOKENS
+        tile_tokens = largest if steps == FINEST_STEPS else largest // 2
 
     order = np.argsort(-lengths, kind="stable")
     while order.size:
