@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import os
 import signal
 import subprocess
 import sys
@@ -91,9 +92,14 @@ def test_mistakes_get_a_message(arguments, message, run):
     assert result.out == ""
 
 
-def test_standard_input():
-    out, _ = process("decode", "-", "-n", 3, stdin=subprocess.PIPE).communicate("x\nab\nab\n")
-    assert out == "ab\n"
+def test_standard_input_and_a_quiet_second_run_from_kept_compilations(tmp_path):
+    unset = ("JAX_COMPILATION_CACHE_DIR", "TF_CPP_MIN_LOG_LEVEL")
+    environment = {name: value for name, value in os.environ.items() if name not in unset}
+    environment |= {"XDG_CACHE_HOME": str(tmp_path), "JAX_PLATFORMS": "cpu"}
+    for _ in range(2):
+        running = process("decode", "-", "-n", 3, "-q", stdin=subprocess.PIPE, env=environment)
+        assert running.communicate("x\nab\nab\n") == ("ab\n", "")
+        assert any((tmp_path / "mbr_jax").iterdir())
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])

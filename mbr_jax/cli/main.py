@@ -1,5 +1,6 @@
 """The entry point: arguments to settings, and every way of failing to a message and an exit status."""
 
+import importlib.metadata
 import logging
 import os
 import sys
@@ -42,6 +43,11 @@ def _run(argv: Sequence[str]) -> None:
     if flags := [argument for argument in unknown if argument.startswith("-") and argument != "-"]:
         parser.error(f"{arguments.command} has no option {flags[0]}; see mbr-jax {arguments.command} --help")
     log_to_stderr(logging.WARNING if arguments.quiet else logging.INFO)
+
+    # Whenever it loads a kept compilation, JAX 0.10 logs pages about CPU features that are only compiler hints.
+    # Real failures still raise. This must be set before JAX is imported.
+    if importlib.metadata.version("jaxlib").startswith("0.10."):
+        os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 
     groups: dict[str, dict] = {group: {} for group in GROUPS}
     if arguments.gin_file or overrides:
