@@ -2,8 +2,6 @@
 
 import dataclasses
 import functools
-import gzip
-import json
 import os
 import random
 import subprocess
@@ -16,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from benchmarks.worker import ROOT, call, timed
+from mbr_jax import Pool, read_pools
 
 MODEL = "google-t5/t5-small"
 TOKENIZER = "google-bert/bert-base-multilingual-cased"
@@ -37,17 +36,16 @@ class Bench:
     smoke: bool
 
     @functools.cached_property
-    def records(self) -> list[dict[str, Any]]:
+    def records(self) -> list[Pool]:
         if self.pool_file is None:
             raise SystemExit("This case needs real pools: give --pools, or set MBR_JAX_SHARED.")
-        with (gzip.open if self.pool_file.endswith(".gz") else open)(self.pool_file, "rt", encoding="utf-8") as file:
-            return [json.loads(line) for line in file]
+        return list(read_pools(self.pool_file))
 
     def pools(self, which: slice, size: int = 1000) -> list[list[str]]:
-        return [record["candidates"][:size] for record in self.records[which]]
+        return [record.candidates[:size] for record in self.records[which]]
 
     def sources(self, which: slice) -> list[str]:
-        return [record["source"] for record in self.records[which]]
+        return [record.source for record in self.records[which]]
 
     def ours(self, function: str, **arguments: Any) -> dict[str, Any]:
         return call(sys.executable, "ours", function, **arguments)

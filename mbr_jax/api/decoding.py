@@ -68,7 +68,7 @@ def decode(
 
 
 def _as_pool(candidates: Pool | Iterable[str]) -> Pool:
-    return candidates if isinstance(candidates, Pool) else Pool(as_texts(candidates, "candidates"))
+    return candidates if isinstance(candidates, Pool) else Pool(candidates)  # type: ignore[arg-type]
 
 
 def check_pool(pool: Pool, options: Decoding) -> None:

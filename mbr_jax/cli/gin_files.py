@@ -34,9 +34,8 @@ def read_gin(files: Sequence[str], overrides: Sequence[str]) -> dict[str, dict[s
     try:
         for file in files:
             gin.parse_config_file(file)
-        for override in overrides:
-            _bind(override)
-        for name in (override.removeprefix("--gin.").partition("=")[0] for override in overrides):
+        names = [_bind(override) for override in overrides]
+        for name in names:
             if "." not in name and not re.search(rf"%{re.escape(name)}\b", gin.config_str()):
                 raise MbrError(f"nothing uses the macro {name}; settings are named GROUP.NAME ({', '.join(GROUPS)}).")
         return {group: gin.get_bindings(f"mbr_jax.{group}") for group in GROUPS}
@@ -44,7 +43,8 @@ def read_gin(files: Sequence[str], overrides: Sequence[str]) -> dict[str, dict[s
         raise MbrError(f"gin: {' '.join(str(error).split())}") from error
 
 
-def _bind(override: str) -> None:
+def _bind(override: str) -> str:
+    """Returns the name that it bound."""
     name, equals, value = override.removeprefix("--gin.").partition("=")
     if not equals or "/" in name:
         raise MbrError(f"{override} is not of the form --gin.GROUP.NAME=VALUE.")
@@ -53,3 +53,4 @@ def _bind(override: str) -> None:
     except (SyntaxError, tokenize.TokenError):
         # The shell has removed the quotes of a string.
         gin.parse_config(f"{name} = {value!r}")
+    return name

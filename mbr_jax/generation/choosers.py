@@ -43,11 +43,10 @@ class Best:
 
     def __call__(self, logits: Float[Array, "B V"]) -> Chosen:
         blocks, peaks = _in_blocks(logits)
-        peak = peaks.max(axis=1, keepdims=True)
-        total = _total(lambda values: jnp.exp(values - peak[..., None]), blocks)
+        peak, total = _normaliser(blocks, peaks)
         blocks, numbers = _shortlist(blocks, peaks, self.width)
         best, places = jax.lax.top_k(blocks.reshape(len(logits), -1), self.width)
-        return _pick(numbers, places // BLOCK) * BLOCK + places % BLOCK, best - peak - jnp.log(total)
+        return _pick(numbers, places // BLOCK) * BLOCK + places % BLOCK, best - peak[:, 0] - jnp.log(total)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -65,12 +64,11 @@ class Sampler:
     def __call__(self, logits: Float[Array, "B V"], seats: Int[Array, " S"], coins: Float[Array, "_ C"]) -> Chosen:
         """Draws a block, then a token in it: far cheaper than a Gumbel variate for each token of the vocabulary."""
         blocks, peaks = _in_blocks(logits)
-        peak = peaks.max(axis=1)[:, None, None]
+        peak, total = _normaliser(blocks, peaks)
 
         def tempered(values: Float[Array, "N M L"], rows: Any = slice(None)) -> Float[Array, "N M L"]:
             return values - peak[rows] if self.temperature == 1 else (values - peak[rows]) / self.temperature
 
-        total = _total(lambda values: jnp.exp(values - peak), blocks)
         tempered_total = total if self.temperature == 1 else _total(lambda values: jnp.exp(tempered(values)), blocks)
         # No more blocks than this can hold a token that is kept.
         most = self.top_k or (int(1 / self.epsilon) + 1 if self.epsilon else blocks.shape[1])
@@ -126,6 +124,14 @@ def _in_blocks(logits: Float[Array, "B V"]) -> tuple[Float[Array, "B M L"], Floa
     logits = jnp.pad(logits, ((0, 0), (0, -logits.shape[1] % BLOCK)), constant_values=-jnp.inf)
     blocks = logits.reshape(len(logits), -1, BLOCK)
     return blocks, blocks.max(axis=2)
+
+
+def _normaliser(
+    blocks: Float[Array, "B M L"], peaks: Float[Array, "B M"]
+) -> tuple[Float[Array, "B 1 1"], Float[Array, "B 1"]]:
+    """Each row's highest logit, and the sum of its weights relative to that."""
+    peak = peaks.max(axis=1)[:, None, None]
+    return peak, _total(lambda values: jnp.exp(values - peak), blocks)
 
 
 def _shortlist(

@@ -1,6 +1,7 @@
 """The few batch shapes in which the decoder runs."""
 
 import dataclasses
+import functools
 
 import jax
 
@@ -22,7 +23,7 @@ class Shapes:
     source_tokens: int
     """Tokens in one call of the encoder."""
 
-    @property
+    @functools.cached_property
     def sizes(self) -> list[int]:
         largest = max(round_up(self.batch_size), self.smallest)
         return sorted({min(self.smallest * self.growth**power, largest) for power in range(largest.bit_length())})
