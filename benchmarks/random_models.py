@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import jax
 from flax import nnx
 
+from mbr_jax.checkpoints.base import TranslationCheckpoint
 from mbr_jax.checkpoints.bleurt import BleurtCheckpoint
-from mbr_jax.checkpoints.t5 import TranslationCheckpoint
 from mbr_jax.generation.model import TranslationModel
 from mbr_jax.nn.config import TransformerConfig
 from mbr_jax.nn.encoder_decoder import EncoderDecoder

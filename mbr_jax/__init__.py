@@ -12,24 +12,32 @@ if TYPE_CHECKING:
     from mbr_jax.api.decoding import decode, decode_stream, utility_matrix
     from mbr_jax.api.sampling import load_model, sample, sample_stream
     from mbr_jax.api.scoring import BleurtScorer, score
+    from mbr_jax.api.training import plan_training, select, train
     from mbr_jax.api.translation import translate, translate_stream
-    from mbr_jax.devices import Layout
+    from mbr_jax.corpus.prepare import prepare
+    from mbr_jax.corpus.store import Corpus
+    from mbr_jax.devices import Layout, join_hosts
     from mbr_jax.errors import MbrError
     from mbr_jax.files.pool_file import read_pools
     from mbr_jax.options import Decoding, Generation
     from mbr_jax.pools import Candidate, Choice, Pool, Scores
+    from mbr_jax.recipes import Architecture, Hosts
     from mbr_jax.utilities.registry import load_utility
 
 _EXPORTS = {
     "api.decoding": ("decode", "decode_stream", "utility_matrix"),
     "api.sampling": ("load_model", "sample", "sample_stream"),
     "api.scoring": ("BleurtScorer", "score"),
+    "api.training": ("plan_training", "select", "train"),
     "api.translation": ("translate", "translate_stream"),
-    "devices": ("Layout",),
+    "corpus.prepare": ("prepare",),
+    "corpus.store": ("Corpus",),
+    "devices": ("Layout", "join_hosts"),
     "errors": ("MbrError",),
     "files.pool_file": ("read_pools",),
     "options": ("Decoding", "Generation"),
     "pools": ("Candidate", "Choice", "Pool", "Scores"),
+    "recipes": ("Architecture", "Hosts"),
     "utilities.registry": ("load_utility",),
 }
 _HOMES = {name: module for module, names in _EXPORTS.items() for name in names}

@@ -1,4 +1,4 @@
-"""The local devices, and how arrays and networks are laid over them."""
+"""The devices, and how arrays and networks are laid over them."""
 
 import dataclasses
 import functools
@@ -10,13 +10,14 @@ import numpy as np
 from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec, Sharding
 
 from mbr_jax.options import PRECISIONS, check_choice
+from mbr_jax.recipes import Hosts
 
 Module = TypeVar("Module")
 
 
 @dataclasses.dataclass(frozen=True)
 class Layout:
-    """Devices of this host that share work by rows."""
+    """Devices that share work by rows: those of this host, or in training those of all hosts."""
 
     devices: tuple[jax.Device, ...]
 
@@ -65,6 +66,22 @@ class Placed(Generic[Module]):
         if place not in self._copies:
             self._copies[place] = jax.device_put(self._flat, place)
         return self._copies[place]
+
+
+def join_hosts(hosts: Hosts) -> None:
+    """Waits for the other processes of a job. It must come before any other use of JAX."""
+    if hosts.distributed or hosts.coordinator:
+        jax.distributed.initialize(
+            hosts.coordinator,
+            hosts.num_processes,
+            hosts.process_id,
+            cluster_detection_method=None if hosts.distributed else "deactivate",
+        )
+
+
+def compiler_options(platform: str) -> dict[str, Any]:
+    """Unless told, XLA uses half the width of a CPU's AVX-512 registers."""
+    return {"xla_cpu_prefer_vector_width": 512} if platform == "cpu" else {}
 
 
 def resolve_precision(precision: str | None) -> str:

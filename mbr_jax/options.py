@@ -49,7 +49,12 @@ def check_switch(name: str, value: object) -> None:
         raise MbrError(f"{name} must be True or False, not {value!r}.")
 
 
-def _refuse_none(options: Any) -> None:
+def check_format(name: str, found: object, known: int) -> None:
+    if found != known:
+        raise MbrError(f"its {name} is {found!r}, but this release reads {known}; upgrade mbr-jax.")
+
+
+def refuse_none(options: Any) -> None:
     for field in dataclasses.fields(options):
         if getattr(options, field.name) is None and field.default is not None:
             raise MbrError(f"{field.name} cannot be None; leave it out to get {field.default!r}.")
@@ -83,7 +88,7 @@ class Generation:
     """Prefixes in one step of the decoder. It trades memory for speed."""
 
     def __post_init__(self) -> None:
-        _refuse_none(self)
+        refuse_none(self)
         if self.sampling is not None:
             check_choice("sampling method", self.sampling, METHODS)
         for name, owner in self._given().items():
@@ -149,7 +154,7 @@ class Decoding:
     return_matrix: bool = False
 
     def __post_init__(self) -> None:
-        _refuse_none(self)
+        refuse_none(self)
         check_choice("algorithm", self.algorithm, ALGORITHMS)
         check_range("nbest", self.nbest, 1)
         check_switch("exclude_self", self.exclude_self)

@@ -11,10 +11,12 @@ from tqdm import tqdm
 logger = logging.getLogger("mbr_jax")
 
 
-def progress_bar(total: int | None, unit: str, *, at_once: bool = False) -> tqdm:
+def progress_bar(total: int | None, unit: str, *, at_once: bool = False, done: int = 0) -> tqdm:
     """On a terminal, a bar that appears if the work lasts a second. In a log file, a line every half minute."""
     hidden = not logger.isEnabledFor(logging.INFO)
-    bar: Any = functools.partial(tqdm, total=total, desc=unit, unit=f" {unit}", leave=False, disable=hidden)
+    bar: Any = functools.partial(
+        tqdm, total=total, initial=done, desc=unit, unit=f" {unit}", leave=False, disable=hidden
+    )
     if hidden or sys.stderr.isatty():
         return bar(delay=0 if at_once else 1)
     return bar(file=_LogLines(), position=0, ncols=0, delay=30, mininterval=30, maxinterval=60)

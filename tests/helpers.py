@@ -8,10 +8,11 @@ from sacrebleu.metrics import BLEU, CHRF
 
 import mbr_jax
 from benchmarks.random_models import Numerals
-from mbr_jax.checkpoints.t5 import TranslationCheckpoint
+from mbr_jax.checkpoints.base import TranslationCheckpoint
 from mbr_jax.generation.model import TranslationModel
 from mbr_jax.nn.config import TransformerConfig
 from mbr_jax.nn.encoder_decoder import EncoderDecoder
+from mbr_jax.nn.rows import Rows
 
 DATA = Path(__file__).parent / "data"
 ROOT = Path(__file__).parent.parent
@@ -50,8 +51,8 @@ def toy_model(vocab_size, seed=0):
 
 
 @jax.jit
-def _forward(network, *inputs):
-    return network()(*inputs)
+def _forward(network, sources, lengths, inputs):
+    return network()(Rows.padded(sources, lengths), Rows.padded(inputs, 0 * lengths + inputs.shape[1]))
 
 
 def forced_log_probs(model, source_ids, targets):

@@ -4,8 +4,7 @@ import os
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from mbr_jax.checkpoints.folder import find_folder
-from mbr_jax.checkpoints.t5 import load_t5
+from mbr_jax.checkpoints.translation import load_checkpoint
 from mbr_jax.devices import Layout, resolve_precision
 from mbr_jax.errors import MbrError, located
 from mbr_jax.generation.generate import Generator
@@ -16,20 +15,25 @@ from mbr_jax.progress import logger
 
 
 def load_model(
-    name: str | os.PathLike[str], *, langs: str | None = None, prefix: str | None = None, precision: str | None = None
+    name: str | os.PathLike[str],
+    *,
+    langs: str | None = None,
+    prefix: str | None = None,
+    precision: str | None = None,
+    vocabulary: str | os.PathLike[str] | None = None,
 ) -> TranslationModel:
-    """Loads a T5 or Flan-T5 model.
+    """Loads a T5 or Flan-T5 model, one from `train`, or a T5X checkpoint.
 
     Args:
         name: A folder, or an id on the Hugging Face Hub.
         langs: The language pair, such as `en-de`. One that the model does not know is refused.
         prefix: Text to put before each source, exactly as given, instead of the pair's own.
         precision: `float32` or `bfloat16`. By default the first on CPU and the second on accelerators.
+        vocabulary: The SentencePiece model of a T5X checkpoint that lacks one.
     """
-    precision = resolve_precision(precision)
+    checkpoint = load_checkpoint(name, resolve_precision(precision), vocabulary)
     with located(f"model {name}"):
-        folder = find_folder(name)
-        return TranslationModel(load_t5(folder, precision), folder.name, langs, prefix)
+        return TranslationModel(checkpoint, str(name), langs, prefix)
 
 
 def sample(

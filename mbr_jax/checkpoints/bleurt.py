@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from mbr_jax.checkpoints.folder import Folder, parsing
+from mbr_jax.checkpoints.folder import Folder
 from mbr_jax.checkpoints.pytorch import read_weights
 from mbr_jax.checkpoints.rename import import_network
 from mbr_jax.checkpoints.vocabulary import check_fits, read_subwords, read_wordpiece, special_id
-from mbr_jax.errors import MbrError
+from mbr_jax.errors import MbrError, parsing
 from mbr_jax.nn.config import TransformerConfig
 from mbr_jax.nn.regressor import Regressor
 from mbr_jax.options import DEFAULT_BLEURT, check_range

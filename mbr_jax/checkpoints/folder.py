@@ -1,17 +1,15 @@
 """Finding a checkpoint's files: in a folder, in a zip archive, or on the Hugging Face Hub."""
 
-import contextlib
 import dataclasses
 import json
 import os
 import re
 import zipfile
-from collections.abc import Iterator
 from importlib.resources.abc import Traversable
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from mbr_jax.errors import MbrError
+from mbr_jax.errors import MbrError, parsing
 from mbr_jax.progress import logger
 
 CONFIGS = ("bleurt_config.json", "config.json")
@@ -39,19 +37,6 @@ class Folder:
     def json(self, name: str) -> dict[str, Any]:
         with parsing(name):
             return dict(json.loads(self.file(name).read_text("utf-8-sig")))
-
-
-@contextlib.contextmanager
-def parsing(name: str) -> Iterator[None]:
-    """Blames the file for whatever its parser raises: libraries share no exception for damaged input."""
-    try:
-        yield
-    except (MbrError, MemoryError):
-        raise
-    except KeyError as error:
-        raise MbrError(f"{name} lacks the entry {error}; it is damaged or of another kind.") from error
-    except Exception as error:
-        raise MbrError(f"{name} cannot be read ({error}); download or copy it again.") from error
 
 
 def find_folder(checkpoint: str | os.PathLike[str]) -> Folder:

@@ -14,8 +14,8 @@ import numpy as np
 import safetensors
 import safetensors.numpy
 
-from mbr_jax.checkpoints.folder import PICKLES, SAFETENSORS, Folder, parsing
-from mbr_jax.errors import MbrError
+from mbr_jax.checkpoints.folder import PICKLES, SAFETENSORS, Folder
+from mbr_jax.errors import MbrError, parsing
 
 STORAGES = {
     "FloatStorage": np.dtype("float32"),

@@ -1,55 +1,58 @@
-"""Fills one of our networks from tensors named as transformers names them."""
+"""Fills one of our networks from tensors that may have other names and layouts."""
 
 import math
 import re
 from collections.abc import Callable, Mapping
-from typing import TypeVar
 
 import jax
 import numpy as np
 from flax import nnx
 
 from mbr_jax.errors import MbrError
+from mbr_jax.nn.parameters import Network, Skeleton
 
-Network = TypeVar("Network", bound=nnx.Module)
-
-LEAVES = {"kernel": "weight", "scale": "weight", "embedding": "weight", "bias": "bias"}
+TORCH_LEAVES = {"kernel": "weight", "scale": "weight", "embedding": "weight", "bias": "bias"}
 
 
 def import_network(
-    build: Callable[[nnx.Rngs], Network], table: Mapping[str, str], tensors: Mapping[str, np.ndarray], ignore: str
+    build: Callable[[nnx.Rngs], Network],
+    table: Mapping[str, str] | None,
+    tensors: Mapping[str, np.ndarray],
+    ignore: str = "",
+    *,
+    flax: bool = False,
 ) -> Network:
     """Every parameter must be found, with its shape, and every tensor used unless it matches `ignore`.
 
-    `table` maps the path of each of our layers to theirs. `{}` is a layer number: where only their side
-    has one, ours is a stack of all the layers.
+    `table` maps the path of each of our layers to theirs, if they differ. `{}` is a layer number: where only their
+    side has one, ours is a stack of all the layers. Within a layer, tensors are as in PyTorch, or else as in `flax`.
     """
-    graph, state = nnx.split(jax.eval_shape(lambda: build(nnx.Rngs(0))))
-    leaves, structure = jax.tree.flatten_with_path(nnx.to_pure_dict(state))
-    names = [_their_names([key.key for key in path], table, leaf.shape) for path, leaf in leaves]
-
-    expected = {name for group in names for name in group}
+    skeleton = Skeleton(build)
+    names = {
+        name: [name] if table is None else _their_names(name, table, leaf.shape, flax)
+        for name, leaf in skeleton.shapes.items()
+    }
+    expected = {name for group in names.values() for name in group}
     missing = expected - tensors.keys()
     extra = {name for name in tensors.keys() - expected if not re.fullmatch(ignore, name)}
     if missing or extra:
         faults = [f"{what} {_some(found)}" for what, found in (("lack", missing), ("have extra", extra)) if found]
         raise MbrError(f"its weights {' and '.join(faults)}; they do not belong to its configuration.")
 
-    arrays = [
-        _convert({name: tensors[name] for name in group}, leaf, transpose=path[-1].key == "kernel")
-        for (path, leaf), group in zip(leaves, names, strict=True)
-    ]
-    nnx.replace_by_pure_dict(state, jax.tree.unflatten(structure, arrays))
-    return nnx.merge(graph, state)
+    def converted(name: str) -> jax.Array:
+        theirs = {their_name: tensors[their_name] for their_name in names[name]}
+        return _convert(theirs, skeleton.shapes[name], transpose=name.endswith("kernel") and not flax)
+
+    return skeleton.filled({name: converted(name) for name in names})
 
 
-def _their_names(path: list[str | int], table: Mapping[str, str], shape: tuple[int, ...]) -> list[str]:
-    *layer, leaf = path
-    numbers = [part for part in layer if isinstance(part, int)]
-    theirs = table[".".join("{}" if isinstance(part, int) else part for part in layer)]
+def _their_names(name: str, table: Mapping[str, str], shape: tuple[int, ...], flax: bool) -> list[str]:
+    *layer, leaf = name.split(".")
+    numbers = [int(part) for part in layer if part.isdigit()]
+    theirs = table[".".join("{}" if part.isdigit() else part for part in layer)]
     if "{}" in theirs and not numbers:
         numbers = list(range(shape[0]))
-    return [f"{theirs.format(number)}.{LEAVES[str(leaf)]}" for number in numbers or [0]]
+    return [f"{theirs.format(number)}.{leaf if flax else TORCH_LEAVES[leaf]}" for number in numbers or [0]]
 
 
 def _convert(tensors: dict[str, np.ndarray], ours: jax.ShapeDtypeStruct, *, transpose: bool) -> jax.Array:

@@ -1,20 +1,19 @@
 """T5 and Flan-T5, as transformers saves them."""
 
-import dataclasses
 import functools
 import re
 from typing import Any
 
 import numpy as np
 
-from mbr_jax.checkpoints.folder import Folder, parsing
+from mbr_jax.checkpoints.base import TranslationCheckpoint
+from mbr_jax.checkpoints.folder import Folder
 from mbr_jax.checkpoints.pytorch import read_weights
 from mbr_jax.checkpoints.rename import import_network
 from mbr_jax.checkpoints.vocabulary import check_fits, read_subwords
-from mbr_jax.errors import MbrError
+from mbr_jax.errors import MbrError, parsing
 from mbr_jax.nn.config import TransformerConfig
 from mbr_jax.nn.encoder_decoder import EncoderDecoder
-from mbr_jax.tokenizers.base import ReversibleTokenizer
 
 ACTIVATIONS = {"relu": "relu", "gated-relu": "relu", "gelu": "gelu_erf", "gated-gelu": "gelu_tanh"}
 # Copies of tied tables, and a bias that early conversions saved but no version reads.
@@ -22,25 +21,10 @@ IGNORED = r"(en|de)coder\.embed_tokens\.weight|decoder\.block\.0\.layer\.1\.EncD
 FLAN_LANGUAGES = {"de": "German", "fr": "French", "ro": "Romanian"}
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class TranslationCheckpoint:
-    network: EncoderDecoder
-    tokenizer: ReversibleTokenizer
-    start_id: int
-    end_id: int
-    prefixes: dict[tuple[str, str], str]
-    """The text to put before a source, for each language pair that the model knows."""
-
-
 def load_t5(folder: Folder, precision: str) -> TranslationCheckpoint:
     settings = folder.json("config.json")
-    if settings.get("model_type") != "t5":
-        raise MbrError(
-            f"its model type is {settings.get('model_type')!r}; translation needs a T5 or Flan-T5 checkpoint, "
-            "such as google-t5/t5-small."
-        )
     with parsing("config.json"):
-        config = _config(settings, precision)
+        config = t5_config(settings, precision)
         prefixes = _prefixes(settings, folder.name)
     tokenizer = read_subwords(folder, "spiece.model", "tokenizer.json")
     check_fits(tokenizer, config.vocab_size)
@@ -56,7 +40,7 @@ def load_t5(folder: Folder, precision: str) -> TranslationCheckpoint:
     )
 
 
-def _config(settings: dict[str, Any], precision: str) -> TransformerConfig:
+def t5_config(settings: dict[str, Any], precision: str) -> TransformerConfig:
     feed_forward = settings.get("feed_forward_proj", "relu")
     if feed_forward not in ACTIVATIONS:
         raise MbrError(f"its feed_forward_proj is {feed_forward!r}; supported are {', '.join(ACTIVATIONS)}.")

@@ -13,7 +13,7 @@ import cramjam
 import google_crc32c
 import numpy as np
 
-from mbr_jax.checkpoints.folder import Folder, parsing
+from mbr_jax.checkpoints.folder import Folder
 
 MAGIC = bytes.fromhex("57fb808b247547db")
 FOOTER_SIZE = 48

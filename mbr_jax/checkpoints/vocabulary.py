@@ -1,7 +1,7 @@
 """A checkpoint's tokenizer, from whichever of its files it has."""
 
-from mbr_jax.checkpoints.folder import Folder, parsing
-from mbr_jax.errors import MbrError
+from mbr_jax.checkpoints.folder import Folder
+from mbr_jax.errors import MbrError, parsing
 from mbr_jax.tokenizers.base import ReversibleTokenizer, Tokenizer
 from mbr_jax.tokenizers.json_file import JsonTokenizer
 from mbr_jax.tokenizers.sentencepiece import SentencePiece

@@ -29,10 +29,10 @@ Item = TypeVar("Item")
 def translate(settings: Settings) -> None:
     _choices_as_json(settings)
     sources = TextFile(settings.files.only_input)
-    options: dict[str, Any] = {"langs": settings.model.get("langs")} | settings.utility
+    model, count = _model_for(sources, settings)
+    options: dict[str, Any] = {"langs": model.langs} | settings.utility
     if "precision" in SUPPORTED.get(options.get("name", ""), ()):
         options.setdefault("precision", settings.model.get("precision"))
-    model, count = _model_for(sources, settings)
     utility = mbr_jax.load_utility(**options)
     sampled = f"{model.signature}|{settings.generation.signature}"
     results = mbr_jax.translate_stream(model, sources, utility, settings.generation, settings.decoding)

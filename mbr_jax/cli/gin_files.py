@@ -1,10 +1,12 @@
 """Reads gin files and `--gin.name=value` overrides into the same groups of settings as the flags."""
 
+import dataclasses
 import functools
+import inspect
 import os
 import re
 import tokenize
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,13 +16,36 @@ import mbr_jax
 from mbr_jax.cli.settings import GROUPS, Files
 from mbr_jax.errors import MbrError
 from mbr_jax.options import Decoding, Generation
+from mbr_jax.recipes import Architecture, Hosts, Preparation, Selection, Training
+
+
+def _takes(*names: str, options: type) -> Callable[..., None]:
+    """Tells gin a group's names, without importing the function that receives them."""
+
+    def receiver(**settings: Any) -> None: ...
+
+    names += tuple(field.name for field in dataclasses.fields(options))
+    parameters = [inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None) for name in names]
+    receiver.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    return receiver
 
 
 @functools.cache
 def _register() -> None:
-    receivers = Files, mbr_jax.load_model, Generation, mbr_jax.load_utility, Decoding
-    for group, receiver in zip(GROUPS, receivers, strict=True):
-        gin.external_configurable(receiver, group, module="mbr_jax")
+    receivers = {
+        "files": Files,
+        "load_model": mbr_jax.load_model,
+        "sample": Generation,
+        "load_utility": mbr_jax.load_utility,
+        "decode": Decoding,
+        "prepare": _takes("files", "output", "langs", "vocabulary", options=Preparation),
+        "select": _takes("data", "output", "model", "trusted", "precision", options=Selection),
+        "network": Architecture,
+        "train": _takes("workdir", "data", "task", "task_module", "dev", "langs", "init", options=Training),
+        "hosts": Hosts,
+    }
+    for group in GROUPS:
+        gin.external_configurable(receivers[group], group, module="mbr_jax")
     # A wheel carries configs/ and gin/ inside the package; a checkout has them beside it.
     package = Path(mbr_jax.__file__).parent
     gin.add_config_file_search_path(str(package if (package / "configs").is_dir() else package.parent))

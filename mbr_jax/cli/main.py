@@ -10,8 +10,11 @@ from pathlib import Path
 from mbr_jax.cli.interrupts import Interrupted, interruptible
 from mbr_jax.cli.parser import build_parser
 from mbr_jax.cli.settings import GROUPS, Settings
+from mbr_jax.cli.training_commands import TRAINING_COMMANDS
 from mbr_jax.errors import MbrError
 from mbr_jax.progress import log_to_stderr, logger
+
+INPUTS = {"prepare": ("prepare", "files"), "select": ("select", "data")}
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -31,7 +34,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     except (MemoryError, RuntimeError) as error:
         if not isinstance(error, MemoryError) and "RESOURCE_EXHAUSTED" not in str(error):
             raise
-        print("mbr-jax: error: out of memory; lower --batch-size, --tile-size, --beam-size or -n.", file=sys.stderr)
+        remedy = "lower --batch-size, --tile-size, --beam-size or -n; in training, --pass-tokens"
+        print(f"mbr-jax: error: out of memory; {remedy}.", file=sys.stderr)
         return 1
     return 0
 
@@ -49,22 +53,29 @@ def _run(argv: Sequence[str]) -> None:
     if importlib.metadata.version("jaxlib").startswith("0.10."):
         os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 
+    inputs, gin_files = arguments.input + unknown, arguments.gin_file
+    if arguments.command == "train":
+        inputs, gin_files = [], inputs + gin_files
     groups: dict[str, dict] = {group: {} for group in GROUPS}
-    if arguments.gin_file or overrides:
+    if gin_files or overrides:
         from mbr_jax.cli.gin_files import read_gin
 
-        groups = read_gin(arguments.gin_file, overrides)
-    if inputs := arguments.input + unknown:
-        groups["files"]["input"] = inputs
+        groups = read_gin(gin_files, overrides)
+    if inputs:
+        group, name = INPUTS.get(arguments.command, ("files", "input"))
+        groups[group][name] = inputs
     for targets, value in vars(arguments).items():
         for group, _, name in (target.partition(".") for target in targets.split() if "." in target):
             groups[group][name] = value
+    if arguments.command in TRAINING_COMMANDS:
+        _keep_compilations()
+        return TRAINING_COMMANDS[arguments.command](groups)
     settings = Settings.of(groups)
 
     from mbr_jax.cli.commands import COMMANDS
     from mbr_jax.files.output import check_targets
 
-    check_targets(settings.files.outputs, [*settings.files.inputs, *arguments.gin_file])
+    check_targets(settings.files.outputs, [*settings.files.inputs, *gin_files])
     _keep_compilations()
     COMMANDS[arguments.command](settings)
 

@@ -1,39 +1,30 @@
-"""The flags. Each sets `group.name` as a gin binding would, and none has a default of its own."""
+"""The commands that translate and score, and their flags."""
 
 import argparse
-import textwrap
-from typing import Any
 
 from mbr_jax import options
+from mbr_jax.cli.flags import Section, add_command
 from mbr_jax.cli.settings import FORMATS
+from mbr_jax.cli.training_parser import add_training_commands
 from mbr_jax.options import METHODS, Decoding, Generation
 from mbr_jax.version import __version__
 
 
-class _Section:
-    """A titled set of flags that belong to one group of settings."""
-
-    def __init__(self, parser: argparse.ArgumentParser, title: str, group: str):
-        self._flags, self._group = parser.add_argument_group(title), group
-
-    def add(self, flags: str, help: str, *, name: str | None = None, to: str = "", **details: Any) -> None:
-        """`to` names other groups that the flag sets as well."""
-        name = name or flags.split()[-1].removeprefix("--").replace("-", "_")
-        targets = " ".join(f"{group}.{name}" for group in (self._group, *to.split()))
-        if "choices" not in details and details.get("action") != "store_true":
-            details.setdefault("metavar", {int: "N", float: "X"}.get(details.get("type"), "FILE"))  # type: ignore[arg-type]
-        self._flags.add_argument(*flags.split(), dest=targets, default=argparse.SUPPRESS, help=help, **details)
-
-
 def _model_flags(parser: argparse.ArgumentParser, *, with_utility: bool) -> None:
     shared = "load_utility" if with_utility else ""
-    model = _Section(parser, "model", "load_model")
-    model.add("-m --model", "a T5 or Flan-T5 folder or hub id", name="name", metavar="MODEL")
+    model = Section(parser, "model", "load_model")
+    model.add(
+        "-m --model",
+        "a T5 or Flan-T5 folder or hub id, or the folder of a train or t5x run",
+        name="name",
+        metavar="MODEL",
+    )
     model.add("--langs", "the language pair, such as en-de", metavar="PAIR", to=shared)
     model.add("--prefix", "text to put before each source, instead of the pair's", metavar="TEXT")
+    model.add("--vocabulary", "the SentencePiece model of a T5X checkpoint")
     model.add("--precision", "of the networks (float32 on CPU, else bfloat16)", choices=options.PRECISIONS)
 
-    sample = _Section(parser, "generation", "sample")
+    sample = Section(parser, "generation", "sample")
     sample.add("-n --num-samples", f"candidates a source ({Generation().count}; beam search: 1)", type=int)
     sample.add("--sampling", f"({Generation().method}, or the method whose setting is given)", choices=METHODS)
     sample.add("--epsilon", f"drop tokens less probable than this ({METHODS['epsilon']['epsilon']})", type=float)
@@ -48,7 +39,7 @@ def _model_flags(parser: argparse.ArgumentParser, *, with_utility: bool) -> None
 
 
 def _utility_flags(parser: argparse.ArgumentParser, *, with_model: bool) -> None:
-    utility = _Section(parser, "utility", "load_utility")
+    utility = Section(parser, "utility", "load_utility")
     utility.add("-u --utility", f"({options.DEFAULT_UTILITY})", name="name", choices=options.UTILITIES)
     utility.add("--checkpoint", f"BLEURT's folder, zip or hub id ({options.DEFAULT_BLEURT})", metavar="WHERE")
     if not with_model:
@@ -60,10 +51,10 @@ def _utility_flags(parser: argparse.ArgumentParser, *, with_model: bool) -> None
     utility.add("--gelu", "tanh as the official BLEURT, or erf as its ports", choices=("tanh", "erf"))
 
 
-def _choice_flags(parser: argparse.ArgumentParser, files: _Section) -> _Section:
+def _choice_flags(parser: argparse.ArgumentParser, files: Section) -> Section:
     files.add("--format", "(text; jsonl with --nbest, or if -o ends in .jsonl)", choices=FORMATS)
     files.add("--save-matrix", "also write each utility matrix to this NumPy .npz")
-    choice = _Section(parser, "choice", "decode")
+    choice = Section(parser, "choice", "decode")
     choice.add("-a --algorithm", f"({Decoding.algorithm})", choices=options.ALGORITHMS)
     choice.add("--nbest", f"list this many distinct texts, best first ({Decoding.nbest})", type=int)
     choice.add("--exclude-self", "leave out each sample's pair with itself", action="store_true")
@@ -78,27 +69,9 @@ def build_parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
 
-    def command(name: str, summary: str, input: str, examples: str) -> tuple[argparse.ArgumentParser, _Section]:
-        own = commands.add_parser(
-            name,
-            help=summary,
-            description=f"{summary.capitalize()}. Defaults are in parentheses.",
-            usage="%(prog)s INPUT [options]",
-            prog=f"mbr-jax {name}",
-            epilog="examples:\n" + textwrap.indent(textwrap.dedent(examples).strip(), "  "),
-            formatter_class=argparse.RawDescriptionHelpFormatter,
-            allow_abbrev=False,
-        )
-        own.add_argument("input", nargs="*", metavar="INPUT", help=f"{input}; - is standard input")
-        own.add_argument("-q", "--quiet", action="store_true", help="no progress or timings, only warnings")
-        own.add_argument(
-            "--gin_file",
-            action="append",
-            default=[],
-            metavar="FILE",
-            help="settings; --gin.NAME=VALUE overrides them, and flags override both",
-        )
-        files = _Section(own, "files", "files")
+    def command(name: str, summary: str, input: str, examples: str) -> tuple[argparse.ArgumentParser, Section]:
+        own = add_command(commands, name, summary, ("INPUT", f"{input}; - is standard input"), examples)
+        files = Section(own, "files", "files")
         files.add("-o --output", "(standard output)")
         return own, files
 
@@ -156,5 +129,6 @@ def build_parser() -> argparse.ArgumentParser:
     files.add("--corpus", "write the corpus score instead of a score a segment", action="store_true")
     files.add("--format", "(text; jsonl if -o ends in .jsonl)", choices=FORMATS)
     _utility_flags(own, with_model=False)
-    _Section(own, "speed", "decode").add("--tile-size", "tokens per device and call of BLEURT", type=int)
+    Section(own, "speed", "decode").add("--tile-size", "tokens per device and call of BLEURT", type=int)
+    add_training_commands(commands)
     return parser

@@ -1,4 +1,4 @@
-"""A run's settings in five groups. Each is named after what receives it, in flags and in gin alike."""
+"""A run's settings in groups. Each is named after what receives it, in flags and in gin alike."""
 
 import dataclasses
 from collections.abc import Sequence
@@ -7,7 +7,7 @@ from typing import Any
 from mbr_jax.errors import MbrError
 from mbr_jax.options import Decoding, Generation, check_choice, check_switch
 
-GROUPS = ("files", "load_model", "sample", "load_utility", "decode")
+GROUPS = ("files", "load_model", "sample", "load_utility", "decode", "prepare", "select", "network", "train", "hosts")
 FORMATS = ("text", "jsonl")
 
 

@@ -6,6 +6,7 @@ import json
 import os
 import shutil
 import sys
+import tempfile
 import zipfile
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
@@ -20,9 +21,9 @@ MATRIX_FORMAT = 1
 
 
 @contextlib.contextmanager
-def _replacing(name: str, has_segments: Callable[[], bool]) -> Iterator[IO[bytes]]:
+def replacing(name: str | Path, has_segments: Callable[[], bool] = lambda: False) -> Iterator[IO[bytes]]:
     """Writes beside `name`, and takes its place on success. After a failure, what was written is kept."""
-    if _is_device(name):
+    if _is_device(str(name)):
         with open(name, "ab") as device:
             yield device
         return
@@ -54,13 +55,26 @@ def _create_beside(target: Path, attempt: int = 0) -> IO[bytes]:
 
 
 @contextlib.contextmanager
+def new_folder(name: str | os.PathLike[str]) -> Iterator[Path]:
+    """A folder to fill, which gets this name on success and is removed otherwise."""
+    target = Path(name).resolve()
+    if target.exists() and (not target.is_dir() or any(target.iterdir())):
+        raise MbrError(f"{name} exists and is not an empty folder; remove it or choose another name.")
+    target.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=f"{target.name}.partial-", dir=target.parent) as scratch:
+        (folder := Path(scratch, "new")).mkdir()
+        yield folder
+        folder.replace(target)
+
+
+@contextlib.contextmanager
 def line_writer(name: str | None) -> Iterator[Callable[[str | dict[str, Any]], None]]:
     """Writes a text or a JSON object a line: to standard output, or to a file, gzipped if it ends in `.gz`."""
     written = False
     with contextlib.ExitStack() as stack:
         file: IO[bytes] | gzip.GzipFile = sys.stdout.buffer
         if name is not None and name != "-":
-            file = stack.enter_context(_replacing(name, lambda: written))
+            file = stack.enter_context(replacing(name, lambda: written))
             if name.lower().endswith(".gz"):
                 file = stack.enter_context(gzip.GzipFile("", "wb", 6, file, mtime=0))
 
@@ -77,7 +91,7 @@ def line_writer(name: str | None) -> Iterator[Callable[[str | dict[str, Any]], N
 def matrix_writer(name: str, signature: str) -> Iterator[Callable[[np.ndarray], None]]:
     """Writes a NumPy `.npz` archive a matrix at a time, each under its segment's number from 0."""
     count = 0
-    with _replacing(name, lambda: count > 0) as file, zipfile.ZipFile(file, "w") as archive:
+    with replacing(name, lambda: count > 0) as file, zipfile.ZipFile(file, "w") as archive:
 
         def add(key: object, array: Any) -> None:
             with archive.open(zipfile.ZipInfo(f"{key}.npy"), "w", force_zip64=True) as entry:

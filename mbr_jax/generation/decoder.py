@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
-from mbr_jax.devices import Placed, flatten
+from mbr_jax.devices import Placed, compiler_options, flatten
 from mbr_jax.generation.choosers import Chooser, Chosen
 from mbr_jax.nn.block import Block
 from mbr_jax.nn.cache import Cache, LayerCache
@@ -46,8 +46,8 @@ def _choose(network: Network, x: Array, scratch: Array, chooser: Chooser, *argum
 
 @functools.cache
 def _jitted(platform: str) -> tuple[Callable[..., tuple[LayerCache, Array]], Callable[..., tuple[Array, Chosen]]]:
-    """`_layer` and `_choose`. Unless told, XLA uses half the width of a CPU's AVX-512 registers."""
-    jit = functools.partial(jax.jit, compiler_options={"xla_cpu_prefer_vector_width": 512} if platform == "cpu" else {})
+    """`_layer` and `_choose`."""
+    jit = functools.partial(jax.jit, compiler_options=compiler_options(platform))
     return (
         jit(_layer, donate_argnames=("cache", "x")),
         jit(_choose, static_argnames="chooser", donate_argnames="scratch", keep_unused=True),

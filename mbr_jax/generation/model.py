@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from mbr_jax.checkpoints.t5 import TranslationCheckpoint
+from mbr_jax.checkpoints.base import TranslationCheckpoint
 from mbr_jax.devices import Placed
 from mbr_jax.errors import MbrError
 from mbr_jax.generation.decoder import Decoder
@@ -14,6 +14,8 @@ class TranslationModel:
         self, checkpoint: TranslationCheckpoint, name: str, langs: str | None = None, prefix: str | None = None
     ):
         self.name = name
+        if langs is None and list(checkpoint.prefixes.values()) == [""]:
+            langs = "-".join(*checkpoint.prefixes)
         self.langs = langs
         self.config = checkpoint.network.config
         self.network = Placed(checkpoint.network)

@@ -9,7 +9,7 @@ from flax import nnx
 from jaxtyping import Array, Bool, Float
 
 from mbr_jax.nn.config import TransformerConfig
-from mbr_jax.nn.layers import dense, matmul_precision
+from mbr_jax.nn.layers import Dense, matmul_precision
 
 MASKED = -1e30
 
@@ -21,7 +21,7 @@ class Attention(nnx.Module):
     """The projections of attention. Which keys a query sees is up to the `mix` it is given."""
 
     def __init__(self, config: TransformerConfig, rngs: nnx.Rngs):
-        layer = functools.partial(dense, dtype=config.dtype, bias=config.use_bias, rngs=rngs)
+        layer = functools.partial(Dense, dtype=config.dtype, bias=config.use_bias, rngs=rngs)
         inner = config.num_heads * config.head_size
         self.heads = (config.num_heads, config.head_size)
         self.scale = config.head_size**-0.5 if config.scale_queries else 1.0

@@ -8,6 +8,7 @@ from jaxtyping import Array, Float
 from mbr_jax.nn.attention import Attention, Mix
 from mbr_jax.nn.config import TransformerConfig
 from mbr_jax.nn.layers import FeedForward, norm
+from mbr_jax.nn.mode import INFERENCE, Mode
 
 
 class Block(nnx.Module):
@@ -29,16 +30,19 @@ class Block(nnx.Module):
         source: Float[Array, "B U D"] | None = None,
         *,
         keep: int | None = None,
+        mode: Mode = INFERENCE,
     ) -> Float[Array, "B T D"]:
         """`keep` computes outputs for that many leading tokens only; all tokens still serve as keys."""
-        x = self._residual(self.attention_norm, x, lambda h: self.attention(h[:, :keep], h, mix))
-        if mix_source is not None:
-            x = self._residual(self.source_norm, x, lambda h: self.source_attention(h, source, mix_source))
-        return self._residual(self.feed_forward_norm, x, self.feed_forward)
 
-    def _residual(
-        self, normalise: Callable[[Array], Array], x: Float[Array, "B T D"], layer: Callable[[Array], Array]
-    ) -> Float[Array, "B T D"]:
-        update = layer(normalise(x) if self.norm_first else x)
-        x = x[:, : update.shape[1]] + update
-        return x if self.norm_first else normalise(x)
+        def residual(place: int, x: Array, normalise: Callable[..., Array], layer: Callable[[Array], Array]) -> Array:
+            update = mode.at(place).drop(layer(normalise(x) if self.norm_first else x))
+            x = x[:, : update.shape[1]] + update
+            return x if self.norm_first else normalise(x)
+
+        def run(x: Array) -> Array:
+            x = residual(0, x, self.attention_norm, lambda h: self.attention(h[:, :keep], h, mix))
+            if mix_source is not None:
+                x = residual(1, x, self.source_norm, lambda h: self.source_attention(h, source, mix_source))
+            return residual(2, x, self.feed_forward_norm, self.feed_forward)
+
+        return mode.layer(run)(x)

@@ -7,7 +7,7 @@ from flax import nnx
 from jaxtyping import Array, Float, Int
 
 from mbr_jax.nn.config import TransformerConfig
-from mbr_jax.nn.layers import dense, norm
+from mbr_jax.nn.layers import Dense, norm, product
 from mbr_jax.nn.positions import sinusoids
 
 
@@ -24,13 +24,14 @@ class Embedding(nnx.Module):
         if not config.norm_first:
             self.norm = norm(config, size, rngs)
         if config.embedding_size:
-            self.projection = dense(size, config.width, dtype=config.dtype, rngs=rngs)
+            self.projection = Dense(size, config.width, dtype=config.dtype, rngs=rngs)
 
     def __call__(
         self, tokens: Int[Array, "B T"], positions: Int[Array, "#B #T"], segments: Int[Array, "B T"] | None = None
     ) -> Float[Array, "B T D"]:
         config = self.config
-        x = self.tokens(tokens).astype(jnp.float32)
+        # Read before any rounding, so that in training the gradients of a frequent token add up in float32.
+        x = jnp.take(self.tokens.embedding[...], tokens, axis=0).astype(jnp.float32)
         if config.num_segments:
             x += self.segments(jnp.zeros_like(tokens) if segments is None else segments)
         if config.positions == "learned":
@@ -39,3 +40,6 @@ class Embedding(nnx.Module):
             x = x * x.shape[-1] ** 0.5 + sinusoids(positions, x.shape[-1])
         x = x.astype(config.dtype) if config.norm_first else self.norm(x)
         return self.projection(x) if config.embedding_size else x
+
+    def logits(self, x: Float[Array, "... D"]) -> Float[Array, "... V"]:
+        return product(x, self.tokens.embedding[...].T, "float32")

@@ -5,14 +5,16 @@ import functools
 import jax
 import jax.numpy as jnp
 from flax import nnx
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Bool, Float, Int
 
-from mbr_jax.nn.attention import attend
+from mbr_jax.nn.attention import Mix, attend
 from mbr_jax.nn.block import Block
 from mbr_jax.nn.config import TransformerConfig
 from mbr_jax.nn.embedding import Embedding
 from mbr_jax.nn.layers import norm
+from mbr_jax.nn.mode import Mode
 from mbr_jax.nn.positions import RelativeBias
+from mbr_jax.nn.rows import Rows
 
 
 class Encoder(nnx.Module):
@@ -39,8 +41,7 @@ class Encoder(nnx.Module):
         """With `keep`, returns that many leading tokens, and skips the last layer's work on the rest."""
         config = self.config
         positions = jnp.arange(tokens.shape[1])[None]
-        bias = self.relative_bias.square(tokens.shape[1]) if config.positions == "relative" else None
-        mix = functools.partial(attend, visible=(positions < lengths[:, None])[:, None], bias=bias)
+        mix = self._mix((positions < lengths[:, None])[:, None])
 
         def block(layer: int | Int[Array, ""]) -> Block:
             return jax.tree.map(lambda stacked: stacked[layer], self.blocks)
@@ -51,3 +52,16 @@ class Encoder(nnx.Module):
         if keep is not None:
             x = block(full_layers)(x, mix, keep=keep)
         return self.norm(x) if config.norm_first else x
+
+    def packed(self, rows: Rows, mode: Mode) -> Float[Array, "B T D"]:
+        """For training. The layers are unrolled, since a scan would copy all that it keeps for the gradient."""
+        mix = self._mix(rows.sees(rows))
+        stacks, structure = jax.tree.flatten(self.blocks)
+        x = mode.at(0).drop(self.embedding(rows.tokens, rows.positions))
+        for number, weights in enumerate(zip(*map(jnp.unstack, stacks), strict=True), 1):
+            x = jax.tree.unflatten(structure, weights)(x, mix, mode=mode.at(number))
+        return self.norm(x) if self.config.norm_first else x
+
+    def _mix(self, visible: Bool[Array, "B #T T"]) -> Mix:
+        bias = self.relative_bias.square(visible.shape[-1]) if self.config.positions == "relative" else None
+        return functools.partial(attend, visible=visible, bias=bias)

@@ -14,8 +14,10 @@ from mbr_jax.nn.cache import Cache, LayerCache
 from mbr_jax.nn.config import TransformerConfig
 from mbr_jax.nn.embedding import Embedding
 from mbr_jax.nn.encoder import Encoder
-from mbr_jax.nn.layers import dense, norm
+from mbr_jax.nn.layers import Dense, norm
+from mbr_jax.nn.mode import INFERENCE, Mode
 from mbr_jax.nn.positions import RelativeBias
+from mbr_jax.nn.rows import Rows
 
 
 class Step(NamedTuple):
@@ -47,22 +49,21 @@ class EncoderDecoder(nnx.Module):
         self.blocks = nnx.List(Block(config, rngs, reads_source=True) for _ in range(config.num_decoder_layers))
         if config.norm_first:
             self.norm = norm(config, config.width, rngs)
-        self.output = dense(
-            config.width, config.vocab_size, dtype=config.dtype, result="float32", bias=False, rngs=rngs
-        )
+        if not config.tie_output:
+            self.output = Dense(
+                config.width, config.vocab_size, dtype=config.dtype, result="float32", bias=False, rngs=rngs
+            )
 
-    def __call__(
-        self, sources: Int[Array, "B U"], source_lengths: Int[Array, " B"], inputs: Int[Array, "B T"]
-    ) -> Float[Array, "B T V"]:
+    def __call__(self, sources: Rows, inputs: Rows, mode: Mode = INFERENCE) -> Float[Array, "B T V"]:
         """The logits of the token after each of `inputs`, all at once."""
-        encoded = self.encoder(sources, source_lengths)
-        positions = jnp.arange(inputs.shape[1])[None]
-        bias = self.relative_bias.square(inputs.shape[1]) if self.config.positions == "relative" else None
-        mix = functools.partial(attend, visible=(positions <= positions.T)[None], bias=bias)
-        in_source = jnp.arange(sources.shape[1]) < source_lengths[:, None, None]
-        x = self._embed(inputs, positions)
-        for block in self.blocks:
-            x = block(x, mix, functools.partial(attend, visible=in_source), encoded)
+        encoded = self.encoder.packed(sources, mode.at(0))
+        length, mode = inputs.tokens.shape[1], mode.at(1)
+        bias = self.relative_bias.square(length) if self.config.positions == "relative" else None
+        mix = functools.partial(attend, visible=inputs.sees(inputs) & jnp.tri(length, dtype=bool), bias=bias)
+        mix_source = functools.partial(attend, visible=inputs.sees(sources))
+        x = mode.at(0).drop(self._embedding(inputs.tokens, inputs.positions))
+        for number, block in enumerate(self.blocks, 1):
+            x = block(x, mix, mix_source, encoded, mode=mode.at(number))
         return self.logits(x)
 
     def new_cache(self, num_slots: int) -> Cache:
@@ -84,14 +85,16 @@ class EncoderDecoder(nnx.Module):
         bands, rows, spans, span = step.slots.shape
         offsets = jnp.arange(spans * span).reshape(spans, span) - step.positions.reshape(bands, rows, 1, 1)
         bias = self.relative_bias(offsets) if self.config.positions == "relative" else jnp.float32(0)
-        x = self._embed(step.tokens[:, None], step.positions[:, None])
+        x = self._embedding(step.tokens[:, None], step.positions[:, None])
         return x, jnp.where(offsets[..., None] <= 0, bias, MASKED)
 
     def logits(self, x: Float[Array, "... D"]) -> Float[Array, "... V"]:
-        return self.output((self.norm(x) if self.config.norm_first else x) * self.config.logit_scale)
+        x = (self.norm(x) if self.config.norm_first else x) * self.config.logit_scale
+        return self._embedding.logits(x) if self.config.tie_output else self.output(x)
 
-    def _embed(self, tokens: Int[Array, "B T"], positions: Int[Array, "#B #T"]) -> Float[Array, "B T D"]:
-        return (self.encoder.embedding if self.config.share_embeddings else self.embedding)(tokens, positions)
+    @property
+    def _embedding(self) -> Embedding:
+        return self.encoder.embedding if self.config.share_embeddings else self.embedding
 
 
 def step_block(

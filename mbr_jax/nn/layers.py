@@ -22,20 +22,44 @@ def matmul_precision(dtype: jax.typing.DTypeLike) -> jax.lax.Precision | None:
     return jax.lax.Precision.HIGHEST if jnp.dtype(dtype) == jnp.float32 else None
 
 
-def dense(
-    inputs: int, outputs: int, *, dtype: str, rngs: nnx.Rngs, bias: bool = True, result: str | None = None
-) -> nnx.Linear:
-    """A dense layer that multiplies in `dtype` and returns `result`, by default the same."""
-    return nnx.Linear(
-        inputs,
-        outputs,
-        use_bias=bias,
-        dtype=jnp.dtype(dtype),
-        param_dtype=jnp.dtype(dtype),
-        precision=matmul_precision(dtype),
-        preferred_element_type=jnp.dtype(result or dtype),
-        rngs=rngs,
-    )
+@functools.partial(jax.custom_vjp, nondiff_argnums=(2,))
+def product(x: Float[Array, "... I"], kernel: Float[Array, "I O"], result: str) -> Float[Array, "... O"]:
+    """Multiplies in the precision of `x`, and so does its gradient.
+
+    JAX's own gradient would widen a bfloat16 product that has a float32 result. It also forms the kernel's
+    gradient transposed, and on a CPU the copies for that cost up to a third of a training step.
+    """
+    return _einsum("...i,io->...o", x, kernel, result)
+
+
+def _product_gradient(result: str, kept: tuple[Array, Array], cotangent: Array) -> tuple[Array, Array]:
+    x, kernel = kept
+    rows, cotangent = x.reshape(-1, x.shape[-1]), cotangent.reshape(-1, cotangent.shape[-1]).astype(x.dtype)
+    of_kernel = jax.lax.dot_general(rows, cotangent, (((0,), (0,)), ((), ())), matmul_precision(x.dtype), kernel.dtype)
+    return _einsum("no,io->ni", cotangent, kernel, x.dtype).reshape(x.shape), of_kernel
+
+
+product.defvjp(lambda x, kernel, result: (product(x, kernel, result), (x, kernel)), _product_gradient)
+
+
+def _einsum(axes: str, x: Array, kernel: Array, result: jax.typing.DTypeLike) -> Array:
+    precision = matmul_precision(x.dtype)
+    return jnp.einsum(axes, x, kernel.astype(x.dtype), precision=precision, preferred_element_type=result)
+
+
+class Dense(nnx.Module):
+    """Multiplies in `dtype` and returns `result`, by default the same."""
+
+    def __init__(
+        self, inputs: int, outputs: int, *, dtype: str, rngs: nnx.Rngs, bias: bool = True, result: str | None = None
+    ):
+        self.dtype, self.result = dtype, result or dtype
+        self.kernel = nnx.Param(jax.random.normal(rngs.params(), (inputs, outputs), dtype) * inputs**-0.5)
+        self.bias = nnx.Param(jnp.zeros(outputs, dtype)) if bias else None
+
+    def __call__(self, x: Float[Array, "... I"]) -> Float[Array, "... O"]:
+        y = product(x.astype(self.dtype), self.kernel[...], self.result)
+        return y if self.bias is None else y + self.bias[...].astype(y.dtype)
 
 
 def norm(config: TransformerConfig, size: int, rngs: nnx.Rngs) -> nnx.LayerNorm | nnx.RMSNorm:
@@ -47,7 +71,7 @@ def norm(config: TransformerConfig, size: int, rngs: nnx.Rngs) -> nnx.LayerNorm 
 
 class FeedForward(nnx.Module):
     def __init__(self, config: TransformerConfig, rngs: nnx.Rngs):
-        layer = functools.partial(dense, dtype=config.dtype, bias=config.use_bias, rngs=rngs)
+        layer = functools.partial(Dense, dtype=config.dtype, bias=config.use_bias, rngs=rngs)
         self.activation = config.activation
         self.up = layer(config.width, config.hidden_size)
         self.gate = layer(config.width, config.hidden_size) if config.gated else None

@@ -1,0 +1,1 @@
+"""From bitext to token ids on disk."""

@@ -1,0 +1,1 @@
+"""Bridges to seqio and t5x. Nothing else imports TensorFlow."""

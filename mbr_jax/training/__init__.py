@@ -1,0 +1,1 @@
+"""One training loop, and the translation models that it trains."""

@@ -1,0 +1,96 @@
+"""The folder of a training run: what run it is, and its checkpoints. All hosts must see the same folder."""
+
+import contextlib
+import json
+import os
+import zlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import filelock
+import jax
+import numpy as np
+import orbax.checkpoint as ocp
+from jax.experimental import multihost_utils
+
+from mbr_jax.errors import MbrError, located, parsing
+from mbr_jax.files.output import replacing
+from mbr_jax.options import check_format
+from mbr_jax.training.optimizer import State
+
+RUN_FORMAT = 1
+CHECKPOINTS_KEPT = 2
+
+
+class Workdir:
+    def __init__(self, path: str | os.PathLike[str], identity: dict[str, Any]):
+        """Only reads. It refuses a folder that holds the work of another `identity`."""
+        self.path = Path(path).resolve()
+        self.model = self.path / "model"
+        self._identity = json.loads(json.dumps(identity))
+        self._where = f"work folder {path}"
+        self._check()
+
+    @contextlib.contextmanager
+    def open(self) -> Iterator[None]:
+        """Leaves only once the last checkpoint is whole."""
+        with contextlib.ExitStack() as stack:
+            if jax.process_index() == 0:
+                self.path.mkdir(parents=True, exist_ok=True)
+                try:
+                    stack.enter_context(filelock.FileLock(self.path / "run.lock", blocking=False))
+                except filelock.Timeout:
+                    raise MbrError(f"{self._where}: another run is using it.") from None
+                self._check()
+                with replacing(self.path / "run.json") as file:
+                    file.write(json.dumps({"run_format": RUN_FORMAT, "settings": self._identity}, indent=2).encode())
+            marks = multihost_utils.process_allgather(np.uint32(zlib.crc32(json.dumps(self._identity).encode())))
+            if len(np.unique(marks)) > 1 or not (self.path / "run.json").exists():
+                raise MbrError("all hosts must have the same settings and data, and share the work folder.")
+            options = ocp.CheckpointManagerOptions(max_to_keep=CHECKPOINTS_KEPT, cleanup_tmp_directories=True)
+            self._manager = stack.enter_context(ocp.CheckpointManager(self.path / "checkpoints", options=options))
+            yield
+
+    def restore(self, shapes: State) -> tuple[State, dict[str, Any]] | None:
+        """The latest state, laid out as `shapes` says, and the progress that was saved with it."""
+        step = self._manager.latest_step()
+        if step is None:
+            return None
+        wanted = ocp.args.Composite(state=ocp.args.StandardRestore(shapes._asdict()), progress=ocp.args.JsonRestore())
+        try:
+            saved = self._manager.restore(step, args=wanted)
+        except Exception as error:  # Orbax passes on whatever its storage raises.
+            raise MbrError(
+                f"{self._where}: checkpoints/{step} cannot be read ({error!s:.200}); "
+                "remove it to go on from the one before."
+            ) from error
+        return State(**saved["state"]), saved["progress"]
+
+    def save(self, state: State, progress: dict[str, Any]) -> None:
+        """Writes in the background. A checkpoint gets its name, and older ones go, only when it is whole."""
+        contents = ocp.args.Composite(
+            state=ocp.args.StandardSave(state._asdict()), progress=ocp.args.JsonSave(progress)
+        )
+        self._manager.save(progress["step"], args=contents, force=True)
+
+    def _check(self) -> None:
+        has_work = self.model.exists() or any(name.name.isdigit() for name in self.path.glob("checkpoints/*"))
+        with located(self._where):
+            if self.path.is_file():
+                raise MbrError("it is a file.")
+            if not (self.path / "run.json").is_file():
+                if any((self.path / name).exists() for name in ("model", "checkpoints", "log.jsonl", "tensorboard")):
+                    raise MbrError("it holds the files of something else; choose a new folder.")
+            elif has_work:
+                with parsing("run.json"):
+                    run = json.loads((self.path / "run.json").read_text("utf-8-sig"))
+                    check_format("run_format", run["run_format"], RUN_FORMAT)
+                    old, new = dict(run["settings"]), self._identity
+                changed = [name for name in old | new if old.get(name) != new.get(name)]
+                if changed:
+                    changes = "; ".join(f"{name} was {old.get(name)}, and is now {new.get(name)}" for name in changed)
+                    raise MbrError(
+                        f"it belongs to another configuration: {changes}. Restore the settings or choose a new "
+                        "folder; --init starts a new run from this one's model."
+                    )
