@@ -23,8 +23,13 @@ def main() -> None:
         default=shared and os.path.join(shared, POOLS),
         help="a pool file: 24 English sources, each with 1,000 German samples",
     )
+    parser.add_argument(
+        "--bitext",
+        default=shared and os.path.join(shared, "data/parallel"),
+        help="a folder with multi30k/train.{en,de}.gz and newstest/newstest{2010..2018}.{en,de}.gz",
+    )
     arguments = parser.parse_args()
-    bench = Bench(os.path.abspath(arguments.peers), arguments.pools, arguments.smoke)
+    bench = Bench(os.path.abspath(arguments.peers), arguments.pools, arguments.bitext, arguments.smoke)
 
     machine = bench.ours("machine")
     print(

@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from benchmarks.worker import ROOT, call, timed
+import mbr_jax
 from mbr_jax import Pool, read_pools
 
 MODEL = "google-t5/t5-small"
@@ -23,7 +24,12 @@ TINY = {"num_hidden_layers": 2, "hidden_size": 32, "num_attention_heads": 2, "in
 REMBERT = {"vocab_size": 250_300, "embedding_size": 256, "width": 1152, "hidden_size": 4608, "num_layers": 32}
 REMBERT |= {"num_heads": 18, "head_size": 64}
 BIG = {"vocab_size": 32_000, "width": 1024, "hidden_size": 8192, "num_layers": 6, "num_decoder_layers": 6}
-BIG |= {"num_heads": 16, "head_size": 64}
+BIG |= {"num_heads": 16}
+BASE = BIG | {"width": 512, "hidden_size": 2048, "num_heads": 8}
+SMALL = {"vocab_size": 6000, "width": 256, "hidden_size": 512, "num_layers": 3, "num_decoder_layers": 3}
+SMALL |= {"num_heads": 4, "tie_embeddings": True}
+PEAK_TFLOPS = {"H100 PCIe": 756, "H100 NVL": 835, "H100": 989, "H200 NVL": 835, "H200": 989, "A100": 312}
+"""Dense bfloat16, as NVIDIA states it. The first name that a card's own contains applies."""
 
 Row = tuple[str, str, str, str, str]
 """The work, our figure, the peer's, their ratio, and the target."""
@@ -33,6 +39,7 @@ Row = tuple[str, str, str, str, str]
 class Bench:
     peer_python: str
     pool_file: str | None
+    bitext_folder: str | None
     smoke: bool
 
     @functools.cached_property
@@ -47,11 +54,18 @@ class Bench:
     def sources(self, which: slice) -> list[str]:
         return [record.source for record in self.records[which]]
 
-    def ours(self, function: str, **arguments: Any) -> dict[str, Any]:
-        return call(sys.executable, "ours", function, **arguments)
+    def bitext(self, pattern: str) -> list[str]:
+        """English files, each followed by its German one."""
+        sources = sorted(map(str, Path(self.bitext_folder or os.devnull).glob(f"{pattern}.en.gz")))
+        if not sources:
+            raise SystemExit(f"This case needs {pattern}.en.gz and .de.gz: give --bitext, or set MBR_JAX_SHARED.")
+        return [name for source in sources for name in (source, f"{source.removesuffix('.en.gz')}.de.gz")]
 
-    def peer(self, function: str, **arguments: Any) -> dict[str, Any]:
-        result = call(self.peer_python, "peers", function, **arguments)
+    def ours(self, function: str, module: str = "ours", **arguments: Any) -> dict[str, Any]:
+        return call(sys.executable, module, function, **arguments)
+
+    def peer(self, function: str, module: str = "peers", **arguments: Any) -> dict[str, Any]:
+        result = call(self.peer_python, module, function, **arguments)
         if "tried" in result:
             print(f"The peer's {function}, by setting: {result['tried']}", file=sys.stderr)
         return result
@@ -61,7 +75,7 @@ def _row(work: str, unit: str, ours: dict[str, Any], name: str, peer: dict[str, 
     def figure(result: dict[str, Any]) -> str:
         return f"{result['rate']:,.{0 if result['rate'] >= 100 else 1}f}"
 
-    reached = f" ({ours['gflops']:.0f} GFLOP/s)" if "gflops" in ours else ""
+    reached = f" ({ours['gflops']:,.0f} GFLOP/s)" if "gflops" in ours else ""
     theirs = f"{figure(peer)}: {name}" + (f", {peer['setting']}" if "setting" in peer else "")
     return f"{work}, {unit}/s", figure(ours) + reached, theirs, f"{ours['rate'] / peer['rate']:.1f}×", target
 
@@ -151,6 +165,20 @@ def commands(bench: Bench) -> Iterator[Row]:
         yield "`translate`, the demo, s", f"{again:.1f} (first run {first:.1f})", "", "", ""
 
 
+def training(bench: Bench) -> Iterator[Row]:
+    for title, shape, files, batch_tokens, steps in (
+        ("the small recipe, Multi30k", SMALL, "multi30k/train", 2048, 40),
+        ("transformer-base, news", BASE, "newstest/newstest201[0-8]", 4096, 4),
+    ):
+        data = {"shape": shape, "batch_tokens": batch_tokens, "steps": steps}
+        with tempfile.TemporaryDirectory() as folder:
+            corpus = mbr_jax.prepare(bench.bitext(files), folder, langs="en-de", vocab_size=shape["vocab_size"])
+            ours = bench.ours("whole_run", "training", corpus=folder, **data)
+            pairs = [[side.tolist() for side in pair] for pair in corpus]
+        peer = bench.peer("training", "torch_training", pairs=pairs, passes=[1, 2, 4], **data)
+        yield _row(f"Training, {title}", "target tokens", ours, "PyTorch", peer, "1.2×, toward 2×")
+
+
 def _hub_home() -> str:
     from huggingface_hub.constants import HF_HOME
 
@@ -182,6 +210,20 @@ def gpu_sampling(bench: Bench) -> Iterator[Row]:
     yield _row(f"Ancestral sampling, transformer-big, bfloat16, N={size}", "tokens", ours, "transformers", peer, "10×")
 
 
+def gpu_training(bench: Bench) -> Iterator[Row]:
+    # Eight sentences of 31 tokens fill 97% of a row, about as real text does.
+    length, (batch_tokens, steps, passes) = 31, (256, 1, [1]) if bench.smoke else (43_000, 20, [1, 2, 4])
+    data = {"shape": BIG, "batch_tokens": batch_tokens, "steps": steps}
+    ours = bench.ours("random_steps", "training", length=length, **data)
+    pairs = np.random.default_rng(0).integers(3, 30_000, (4 * batch_tokens // length, 2, length)).tolist()
+    peer = bench.peer("training", "torch_training", pairs=pairs, passes=passes, **data)
+    yield _row("Training, transformer-big, bfloat16", "target tokens", ours, "PyTorch", peer, "")
+    machine = bench.ours("machine")
+    stated = next((1000 * peak for name, peak in PEAK_TFLOPS.items() if name in machine["device"]), None)
+    peak, basis = (stated, "stated peak") if stated else (machine["gflops"], "measured peak")
+    yield "Its model FLOP utilisation", f"{ours['gflops'] / peak:.0%}", f"{peak:,.0f} GFLOP/s: {basis}", "", "45%"
+
+
 Case = Callable[[Bench], Iterator[Row]]
-CPU_CASES: list[Case] = [chrf, sbleu, sampling, bleurt, memory, commands]
-GPU_CASES: list[Case] = [gpu_bleurt, gpu_sampling]
+CPU_CASES: list[Case] = [chrf, sbleu, sampling, bleurt, memory, commands, training]
+GPU_CASES: list[Case] = [gpu_bleurt, gpu_sampling, gpu_training]

@@ -11,6 +11,7 @@ from mbr_jax.generation.model import TranslationModel
 from mbr_jax.nn.config import TransformerConfig
 from mbr_jax.nn.encoder_decoder import EncoderDecoder
 from mbr_jax.nn.regressor import Regressor
+from mbr_jax.recipes import Architecture
 from mbr_jax.utilities.bleurt import Bleurt
 
 
@@ -35,6 +36,6 @@ def bleurt_of(shape: dict[str, int]) -> Bleurt:
 
 
 def translator_of(shape: dict[str, int]) -> TranslationModel:
-    network = EncoderDecoder(TransformerConfig(**shape, dtype="bfloat16"), _rngs())
+    network = EncoderDecoder(TransformerConfig.of(Architecture(**shape), shape["vocab_size"], "bfloat16"), _rngs())
     checkpoint = TranslationCheckpoint(network=network, tokenizer=Numerals(), start_id=0, end_id=1, prefixes={})
     return TranslationModel(checkpoint, "random")

@@ -1,13 +1,13 @@
 """Our side of the GPU benchmarks, shrunk until it is quick."""
 
-from benchmarks import cases, ours
+from benchmarks import cases, ours, training
 
-TINY = {"width": 16, "hidden_size": 32, "num_heads": 2, "head_size": 8, "num_layers": 1}
+TINY = {"width": 16, "hidden_size": 32, "num_heads": 2, "num_layers": 1}
 
 
 def test_random_bleurt_scores_every_pair():
     pool = ["5 6 7", "8 9"]
-    result = ours.random_bleurt(cases.REMBERT | TINY | {"vocab_size": 10, "embedding_size": 8}, [], [pool])
+    result = ours.random_bleurt(cases.REMBERT | TINY | {"vocab_size": 10, "head_size": 8, "embedding_size": 8}, [], [pool])
     assert len({score for row in result["corner"] for score in row}) == 4
 
 
