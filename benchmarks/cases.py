@@ -13,8 +13,8 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks.worker import ROOT, call, timed
 import mbr_jax
+from benchmarks.worker import ROOT, call, timed
 from mbr_jax import Pool, read_pools
 
 MODEL = "google-t5/t5-small"

@@ -7,7 +7,8 @@ import jax
 import pytest
 
 import mbr_jax
-from tests.helpers import DATA
+from tests.helpers import DATA, devices
+from tests.number_words import NETWORK, RECIPE, VOCAB_SIZE, sentences, write_tsv
 
 jax.config.update("jax_num_cpu_devices", 4)
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
@@ -55,6 +56,27 @@ def t5():
 @pytest.fixture(scope="session")
 def bleurt():
     return mbr_jax.load_utility("bleurt", checkpoint=DATA / "bert", precision="float32")
+
+
+@pytest.fixture(scope="session")
+def corpus(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("corpus")
+    bitext = write_tsv(folder / "train.tsv", sentences(1000, seed=0))
+    return mbr_jax.prepare(bitext, folder / "corpus", langs="en-de", vocab_size=VOCAB_SIZE)
+
+
+@pytest.fixture(scope="session")
+def dev(tmp_path_factory):
+    return write_tsv(tmp_path_factory.mktemp("dev") / "dev.tsv", sentences(20, seed=1))
+
+
+@pytest.fixture(scope="session")
+def trained(corpus, dev, tmp_path_factory):
+    """The work folder of a model that has learned the number words."""
+    folder = tmp_path_factory.mktemp("trained")
+    settings = RECIPE | {"steps": 600, "checkpoint_every": 200}
+    mbr_jax.train(folder, data=corpus, dev=dev, network=NETWORK, layout=devices(1), **settings)
+    return folder
 
 
 @pytest.fixture

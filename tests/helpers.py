@@ -3,6 +3,7 @@ from pathlib import Path
 
 import jax
 import numpy as np
+import safetensors.numpy
 from flax import nnx
 from sacrebleu.metrics import BLEU, CHRF
 
@@ -26,6 +27,14 @@ SACREBLEU = {
 
 def records(text):
     return [json.loads(line) for line in text.split("\n") if line]
+
+
+def logged(workdir, split="train"):
+    return [entry for entry in records((workdir / "log.jsonl").read_text()) if entry["split"] == split]
+
+
+def weights_of(workdir):
+    return safetensors.numpy.load((workdir / "model/model.safetensors").read_bytes())
 
 
 def from_transformers(model):

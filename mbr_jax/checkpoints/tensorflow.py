@@ -14,6 +14,7 @@ import google_crc32c
 import numpy as np
 
 from mbr_jax.checkpoints.folder import Folder
+from mbr_jax.errors import parsing
 
 MAGIC = bytes.fromhex("57fb808b247547db")
 FOOTER_SIZE = 48

@@ -68,7 +68,8 @@ def _run(argv: Sequence[str]) -> None:
         for group, _, name in (target.partition(".") for target in targets.split() if "." in target):
             groups[group][name] = value
     if arguments.command in TRAINING_COMMANDS:
-        _keep_compilations()
+        if arguments.command != "prepare":
+            _keep_compilations()
         return TRAINING_COMMANDS[arguments.command](groups)
     settings = Settings.of(groups)
 

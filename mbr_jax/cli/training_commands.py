@@ -26,7 +26,8 @@ def select(groups: Groups) -> None:
 
 
 def train(groups: Groups) -> None:
-    settings = dict(groups["train"], network=Architecture(**groups["network"]) if groups["network"] else None)
+    settings = dict(groups["train"])
+    settings["network"] = Architecture(**groups["network"]) if groups["network"] else None
     dry_run = settings.pop("dry_run", False)
     if not dry_run:
         _complete(settings, workdir="--workdir FOLDER")

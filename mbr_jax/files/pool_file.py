@@ -7,6 +7,7 @@ from typing import Any
 
 from mbr_jax.errors import MbrError, located
 from mbr_jax.files.lines import TextFile
+from mbr_jax.options import check_format
 from mbr_jax.pools import Choice, Pool
 
 POOL_FORMAT = 1
@@ -25,8 +26,7 @@ def read_pools(path: str | os.PathLike[str]) -> Iterator[Pool]:
 def located_pools(file: TextFile) -> Iterator[tuple[str, Pool]]:
     for where, record in file.records(ADVICE):
         with located(where):
-            if (version := record.pop("pool_format", POOL_FORMAT)) != POOL_FORMAT:
-                raise MbrError(f"pool format {version!r} is newer than this mbr-jax knows; upgrade it.")
+            check_format("pool_format", record.pop("pool_format", POOL_FORMAT), POOL_FORMAT)
             if "candidates" not in record:
                 raise MbrError(f'there is no "candidates" key, only {", ".join(record) or "none"}.')
             pool = Pool(**{name: record.pop(name) for name in FIELDS if name in record}, extra=record)

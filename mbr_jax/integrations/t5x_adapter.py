@@ -21,7 +21,6 @@ from mbr_jax.nn.parameters import Skeleton, logical_axes, parameters_of
 from mbr_jax.nn.rows import Rows
 from mbr_jax.recipes import Architecture, Optimization
 from mbr_jax.tokenizers.sentencepiece import SentencePiece
-from mbr_jax.training.optimizer import learning_rate
 
 
 class Transformer:
@@ -83,13 +82,13 @@ class Transformer:
         return logits if mutable is False else (logits, {})
 
 
-def trainer(stock: Callable[..., Any], options: Optimization, **arguments: Any) -> Any:
-    """t5x's `stock` trainer, logging our learning rate, and with a race in its timer closed.
+def trainer(stock: Callable[..., Any], **arguments: Any) -> Any:
+    """t5x's `stock` trainer, with a race in its timer closed.
 
     The timer waits for the weights in a thread while the first step consumes them. t5x forgives the error
     by its text, which JAX has since changed.
     """
-    made = stock(**arguments, learning_rate_fn=functools.partial(learning_rate, options))
+    made = stock(**arguments)
     start = made.train_metrics_manager.start_duration_timer
 
     def start_when_ready(block_on: Any = ()) -> None:

@@ -52,7 +52,7 @@ class TransformerConfig:
                 f"the vocabulary has {vocab_size:,} pieces, but network.vocab_size is {architecture.vocab_size:,}; "
                 f"prepare the data with that --vocab-size, or pass --gin.network.vocab_size={vocab_size}."
             )
-        shape = dataclasses.asdict(architecture) | {"vocab_size": vocab_size}
+        shape: dict[str, Any] = dataclasses.asdict(architecture) | {"vocab_size": vocab_size}
         tied, head_size = shape.pop("tie_embeddings"), architecture.width // architecture.num_heads
         return cls(**shape, head_size=head_size, share_embeddings=tied, tie_output=tied, dtype=dtype)
 

@@ -82,7 +82,7 @@ def fit(job: Job, options: Optimization, folder: str | os.PathLike[str], layout:
                         state, figures = _advance(update, state, batches, progress, stop, bar.update)
                     except FloatingPointError as error:
                         raise _diverged(str(error), saved_step) from None
-                    log(stop, "train", figures | {"learning_rate": float(learning_rate(options, stop - 1))})
+                    log(stop, "train", figures | {"learning_rate": float(learning_rate(stop - 1, options))})
                     bar.set_postfix_str(f"loss {figures['loss']:.3f}, {figures['tokens_per_second']:,.0f} tokens/s")
                 # The model goes first: after a kill between the two, the same steps export the same model again.
                 _review(job, update.gathered(state), progress, workdir.model, log, saved_step)

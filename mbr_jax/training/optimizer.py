@@ -14,7 +14,7 @@ from mbr_jax.recipes import Optimization
 UNDECAYED = ("bias", "scale")
 
 
-def learning_rate(options: Optimization, done: Int[Array, ""] | int) -> Float[Array, ""]:
+def learning_rate(done: Int[Array, ""] | int, options: Optimization) -> Float[Array, ""]:
     """For the step that follows `done` others."""
     step, warmup = jnp.float32(done + 1), max(options.warmup_steps, 1)
     decay = {
@@ -29,7 +29,7 @@ def adamw(options: Optimization) -> optax.GradientTransformation:
     def decayed(parameters: Any) -> Any:
         return jax.tree.map_with_path(lambda path, _: not path[-1].key.endswith(UNDECAYED), parameters)
 
-    rate = functools.partial(learning_rate, options)
+    rate = functools.partial(learning_rate, options=options)
     return optax.chain(
         optax.clip_by_global_norm(options.clip_norm) if options.clip_norm else optax.identity(),
         optax.adamw(rate, b2=0.98, eps=1e-9, weight_decay=options.weight_decay, mask=decayed),
