@@ -54,17 +54,17 @@ def random_steps(shape: dict[str, Any], length: int, batch_tokens: int, steps: i
     batch = Pairs(*(Rows(*np.int32(real * np.broadcast_arrays(side, positions, sentences + 1))) for side in tokens))
 
     update = Updater(Skeleton(build), translation_loss, Optimization(), batch, mbr_jax.Layout.local(1))
-    state, sums = update(update.begin(parameters_of(build(nnx.Rngs(jax.random.key(0, impl="rbg"))))), batch, 0)
+    state, sums = update(update.begin(parameters_of(build(nnx.Rngs(jax.random.key(0, impl="rbg"))))), [batch], 0)
     jax.block_until_ready(state)
 
     def run() -> None:
         nonlocal state, sums
         for step in range(steps):
-            state, sums = update(state, batch, step + 1)
-        assert np.isfinite(sums["loss"])
+            state, sums = update(state, [batch], step + 1)
+        assert np.isfinite(sums["loss"][0])
 
     seconds = timed(run)[0]
-    rate = steps * int(sums["tokens"]) / seconds
+    rate = steps * int(sums["tokens"][0]) / seconds
     return {"rate": rate, "gflops": rate / length * flops_per_pair(shape, length, length) / 1e9}
 
 

@@ -58,6 +58,13 @@ def test_the_best_model_outlasts_worse_ones_and_a_restart(pick_by, step, train, 
     np.testing.assert_equal(weights_of(tmp_path / "run"), weights_of(tmp_path / "plain"))
 
 
+def test_steps_that_share_a_call_are_the_steps_taken_singly(train, tmp_path):
+    train("singly", steps=9, log_every=1)
+    train(steps=9, checkpoint_every=100)
+    np.testing.assert_equal(weights_of(tmp_path / "run"), weights_of(tmp_path / "singly"))
+    assert logged(tmp_path / "run")[-1]["examples"] == logged(tmp_path / "singly")[-1]["examples"]
+
+
 def test_a_run_resumes_on_other_devices(train, tmp_path):
     train("plain", steps=4, log_every=1)
     train(steps=2, log_every=1)

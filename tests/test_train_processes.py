@@ -37,9 +37,9 @@ def losses(folder, split="train"):
     return [entry["loss"] for entry in logged(folder, split)]
 
 
-def test_a_killed_run_ends_with_the_same_parameters(start, corpus, tmp_path):
+def test_a_killed_run_ends_with_the_same_parameters(start, tmp_path):
     settings = {"steps": 300, "checkpoint_every": 30, "log_every": 10}
-    mbr_jax.train(tmp_path / "whole", data=corpus, network=NETWORK, layout=devices(1), **RECIPE | settings)
+    assert start(tmp_path / "whole", **settings).wait(300) == 0
     # First while the second checkpoint is being written, and then soon after a later one.
     for pattern in ("60*", "150"):
         process = start(tmp_path / "killed", **settings)

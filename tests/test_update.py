@@ -15,6 +15,7 @@ from mbr_jax.nn.config import TransformerConfig
 from mbr_jax.nn.encoder_decoder import EncoderDecoder
 from mbr_jax.nn.layers import product
 from mbr_jax.nn.mode import INFERENCE, Mode
+from mbr_jax.nn.norm import standardised
 from mbr_jax.nn.parameters import Skeleton, parameters_of
 from mbr_jax.recipes import Optimization
 from mbr_jax.training.forced import log_probs
@@ -85,6 +86,13 @@ def test_the_gradient_of_a_product_is_jaxs_own():
     jax.tree.map(functools.partial(np.testing.assert_allclose, atol=1e-5), ours, plain)
 
 
+@pytest.mark.parametrize(("centre", "layer"), [(True, nnx.LayerNorm), (False, nnx.RMSNorm)])
+def test_the_gradient_of_a_norm_is_that_of_flaxs(centre, layer):
+    x, flax = jax.random.normal(jax.random.key(0), (3, 5)) + 1, layer(5, epsilon=0.1, rngs=nnx.Rngs(0))
+    ours = jax.grad(lambda x: jnp.sin(standardised(x, centre, 0.1)).sum())(x)
+    np.testing.assert_allclose(ours, jax.grad(lambda x: jnp.sin(flax(x)).sum())(x), atol=1e-5)
+
+
 def test_dropout_is_unbiased_and_independent_between_rows_and_places():
     mode, ones = Mode(keys=np.random.SeedSequence(0).generate_state(2), dropout=0.25), np.ones((2, 200, 200))
     masks = np.concatenate([mode.at(0).drop(ones), mode.at(1).drop(ones)]).reshape(4, -1)
@@ -121,8 +129,9 @@ def one_step(count, precision="float32", **settings):
     weights = parameters_of(EncoderDecoder(TransformerConfig.of(NETWORK, VOCAB_SIZE), nnx.Rngs(0)))
     batch = first_batch(random_pairs(60), rows=7, length=16)
     update = Updater(Skeleton(build), translation_loss, Optimization(clip_norm=0, **settings), batch, devices(count))
-    state, sums = update(update.begin(weights), batch, 0)
-    return state, jax.tree.map(float, sums), np.concatenate([np.ravel(leaf) for leaf in jax.tree.leaves(state.mean)])
+    state, sums = update(update.begin(weights), [batch], 0)
+    gradient = np.concatenate([np.ravel(leaf) for leaf in jax.tree.leaves(state.mean)])
+    return state, {name: float(series[0]) for name, series in sums.items()}, gradient
 
 
 @pytest.mark.parametrize(

@@ -7,20 +7,21 @@ from jaxtyping import Array, Float
 
 from mbr_jax.nn.attention import Attention, Mix
 from mbr_jax.nn.config import TransformerConfig
-from mbr_jax.nn.layers import FeedForward, norm
+from mbr_jax.nn.layers import FeedForward
 from mbr_jax.nn.mode import INFERENCE, Mode
+from mbr_jax.nn.norm import Norm
 
 
 class Block(nnx.Module):
     def __init__(self, config: TransformerConfig, rngs: nnx.Rngs, *, reads_source: bool = False):
         self.norm_first = config.norm_first
         self.attention = Attention(config, rngs)
-        self.attention_norm = norm(config, config.width, rngs)
+        self.attention_norm = Norm(config, config.width)
         if reads_source:
             self.source_attention = Attention(config, rngs)
-            self.source_norm = norm(config, config.width, rngs)
+            self.source_norm = Norm(config, config.width)
         self.feed_forward = FeedForward(config, rngs)
-        self.feed_forward_norm = norm(config, config.width, rngs)
+        self.feed_forward_norm = Norm(config, config.width)
 
     def __call__(
         self,

@@ -7,7 +7,8 @@ from flax import nnx
 from jaxtyping import Array, Float, Int
 
 from mbr_jax.nn.config import TransformerConfig
-from mbr_jax.nn.layers import Dense, norm, product
+from mbr_jax.nn.layers import Dense, product
+from mbr_jax.nn.norm import Norm
 from mbr_jax.nn.positions import sinusoids
 
 
@@ -22,7 +23,7 @@ class Embedding(nnx.Module):
         if config.num_segments:
             self.segments = table(config.num_segments)
         if not config.norm_first:
-            self.norm = norm(config, size, rngs)
+            self.norm = Norm(config, size)
         if config.embedding_size:
             self.projection = Dense(size, config.width, dtype=config.dtype, rngs=rngs)
 

@@ -11,8 +11,8 @@ from mbr_jax.nn.attention import Mix, attend
 from mbr_jax.nn.block import Block
 from mbr_jax.nn.config import TransformerConfig
 from mbr_jax.nn.embedding import Embedding
-from mbr_jax.nn.layers import norm
 from mbr_jax.nn.mode import Mode
+from mbr_jax.nn.norm import Norm
 from mbr_jax.nn.positions import RelativeBias
 from mbr_jax.nn.rows import Rows
 
@@ -28,7 +28,7 @@ class Encoder(nnx.Module):
         keys = jax.random.split(rngs.params(), config.num_layers)
         self.blocks = jax.vmap(lambda key: Block(config, nnx.Rngs(key)))(keys)
         if config.norm_first:
-            self.norm = norm(config, config.width, rngs)
+            self.norm = Norm(config, config.width)
 
     def __call__(
         self,

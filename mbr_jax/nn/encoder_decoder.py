@@ -14,8 +14,9 @@ from mbr_jax.nn.cache import Cache, LayerCache
 from mbr_jax.nn.config import TransformerConfig
 from mbr_jax.nn.embedding import Embedding
 from mbr_jax.nn.encoder import Encoder
-from mbr_jax.nn.layers import Dense, norm
+from mbr_jax.nn.layers import Dense
 from mbr_jax.nn.mode import INFERENCE, Mode
+from mbr_jax.nn.norm import Norm
 from mbr_jax.nn.positions import RelativeBias
 from mbr_jax.nn.rows import Rows
 
@@ -48,7 +49,7 @@ class EncoderDecoder(nnx.Module):
             self.relative_bias = RelativeBias(config, rngs, bidirectional=False)
         self.blocks = nnx.List(Block(config, rngs, reads_source=True) for _ in range(config.num_decoder_layers))
         if config.norm_first:
-            self.norm = norm(config, config.width, rngs)
+            self.norm = Norm(config, config.width)
         if not config.tie_output:
             self.output = Dense(
                 config.width, config.vocab_size, dtype=config.dtype, result="float32", bias=False, rngs=rngs

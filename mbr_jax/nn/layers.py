@@ -1,4 +1,4 @@
-"""Dense layers, norms and the feed-forward sublayer, as a configuration asks for them."""
+"""Dense layers and the feed-forward sublayer, as a configuration asks for them."""
 
 import functools
 from collections.abc import Callable
@@ -60,13 +60,6 @@ class Dense(nnx.Module):
     def __call__(self, x: Float[Array, "... I"]) -> Float[Array, "... O"]:
         y = product(x.astype(self.dtype), self.kernel[...], self.result)
         return y if self.bias is None else y + self.bias[...].astype(y.dtype)
-
-
-def norm(config: TransformerConfig, size: int, rngs: nnx.Rngs) -> nnx.LayerNorm | nnx.RMSNorm:
-    dtype, epsilon = jnp.dtype(config.dtype), config.norm_epsilon
-    if config.norm == "rms":
-        return nnx.RMSNorm(size, epsilon=epsilon, dtype=dtype, rngs=rngs)
-    return nnx.LayerNorm(size, epsilon=epsilon, dtype=dtype, use_fast_variance=False, rngs=rngs)
 
 
 class FeedForward(nnx.Module):

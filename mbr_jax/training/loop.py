@@ -100,22 +100,24 @@ def _stops(start: int, options: Optimization) -> list[int]:
 def _advance(
     update: Updater, state: State, batches: Iterator[Batch], progress: Progress, stop: int, tick: Any
 ) -> tuple[State, dict[str, float]]:
-    """Runs up to step `stop`. A step's figures are read while the next one keeps the devices busy."""
+    """Runs up to step `stop`. A call's figures are read while the next one keeps the devices busy."""
     update.compiled  # noqa: B018 (so that compiling is not timed)
     steps, start = stop - progress.step, time.perf_counter()
     totals: collections.Counter[str] = collections.Counter()
 
     def read(sums: Sums) -> None:
-        figures = {name: value.item() for name, value in jax.device_get(sums).items()}
-        progress.step += 1
-        progress.examples += figures["examples"]
-        _check_finite(figures, progress.step)
-        totals.update(figures)
-        tick()
+        series = {name: values.tolist() for name, values in jax.device_get(sums).items()}
+        for index in range(min(update.steps_per_call, stop - progress.step)):
+            figures = {name: values[index] for name, values in series.items()}
+            progress.step += 1
+            progress.examples += figures["examples"]
+            _check_finite(figures, progress.step)
+            totals.update(figures)
+            tick()
 
     running: list[Sums] = []
-    for step, batch in enumerate(itertools.islice(batches, steps), progress.step):
-        state, sums = update(state, batch, step)
+    for step in range(progress.step, stop, update.steps_per_call):
+        state, sums = update(state, list(itertools.islice(batches, min(update.steps_per_call, stop - step))), step)
         running.append(sums)
         if running[1:]:
             read(running.pop(0))
