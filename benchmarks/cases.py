@@ -19,6 +19,7 @@ from mbr_jax import Pool, read_pools
 
 MODEL = "google-t5/t5-small"
 TOKENIZER = "google-bert/bert-base-multilingual-cased"
+NEWS = "newstest/newstest201[0-8]"
 BLEURT_D12 = {"num_hidden_layers": 12, "hidden_size": 1024, "num_attention_heads": 16, "intermediate_size": 4096}
 TINY = {"num_hidden_layers": 2, "hidden_size": 32, "num_attention_heads": 2, "intermediate_size": 64}
 REMBERT = {"vocab_size": 250_300, "embedding_size": 256, "width": 1152, "hidden_size": 4608, "num_layers": 32}
@@ -168,7 +169,7 @@ def commands(bench: Bench) -> Iterator[Row]:
 def training(bench: Bench) -> Iterator[Row]:
     for title, shape, files, batch_tokens, steps in (
         ("the small recipe, Multi30k", SMALL, "multi30k/train", 2048, 40),
-        ("transformer-base, news", BASE, "newstest/newstest201[0-8]", 4096, 4),
+        ("transformer-base, news", BASE, NEWS, 4096, 4),
     ):
         data = {"shape": shape, "batch_tokens": batch_tokens, "steps": steps}
         with tempfile.TemporaryDirectory() as folder:
@@ -177,6 +178,22 @@ def training(bench: Bench) -> Iterator[Row]:
             pairs = [[side.tolist() for side in pair] for pair in corpus]
         peer = bench.peer("training", "torch_training", pairs=pairs, passes=[1, 2, 4], **data)
         yield _row(f"Training, {title}", "target tokens", ours, "PyTorch", peer, "1.2×, toward 2×")
+
+
+def preparation(bench: Bench) -> Iterator[Row]:
+    files = bench.bitext(NEWS)
+    with tempfile.TemporaryDirectory() as folder:
+        mbr_jax.prepare(files, folder, langs="en-de")
+        small, large = (bench.ours("preparation", "corpora", files=files, vocabulary=folder, copies=n) for n in (4, 100))
+    yield "`prepare`, news, pairs/s", f"{large['rate']:,.0f}", "", "", ""
+    work, fewer = f"Its peak memory, {large['pairs']:,} pairs, MB", f"{small['megabytes']:.0f}: {small['pairs']:,} pairs"
+    yield work, f"{large['megabytes']:.0f}", fewer, f"{large['megabytes'] / small['megabytes']:.2f}×", ""
+
+
+def selection(bench: Bench) -> Iterator[Row]:
+    data = {"files": bench.bitext("multi30k/train"), "shape": SMALL, "trusted": 2000, "steps": 1000, "seed": 0}
+    for kind, area in bench.ours("selection", "corpora", **data).items():
+        yield f"`select`, AUC, {kind}", f"{area:.3f}", "", "", ""
 
 
 def _hub_home() -> str:
@@ -225,5 +242,5 @@ def gpu_training(bench: Bench) -> Iterator[Row]:
 
 
 Case = Callable[[Bench], Iterator[Row]]
-CPU_CASES: list[Case] = [chrf, sbleu, sampling, bleurt, memory, commands, training]
+CPU_CASES: list[Case] = [chrf, sbleu, sampling, bleurt, memory, commands, training, preparation, selection]
 GPU_CASES: list[Case] = [gpu_bleurt, gpu_sampling, gpu_training]

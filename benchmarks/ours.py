@@ -1,6 +1,5 @@
 """Our side of each benchmark, through the public interface. Warm-up runs on other input than the timed run."""
 
-import resource
 from typing import Any
 
 import jax
@@ -8,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 import mbr_jax
-from benchmarks.worker import rate, serve, timed
+from benchmarks.worker import peak_megabytes, rate, serve, timed
 
 
 def machine() -> dict[str, Any]:
@@ -42,7 +41,7 @@ def bleurt(checkpoint: str, warm_up: list[list[str]], pools: list[list[str]]) ->
 
 def bleurt_memory(checkpoint: str, pool: list[str]) -> dict[str, Any]:
     mbr_jax.decode(pool, mbr_jax.load_utility("bleurt", checkpoint=checkpoint))
-    return {"megabytes": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024}
+    return {"megabytes": peak_megabytes()}
 
 
 def _sampling(model: Any, warm_up: list[str], sources: list[str], **options: Any) -> dict[str, Any]:

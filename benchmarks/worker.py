@@ -40,6 +40,11 @@ def rate(work: Callable[[], float]) -> float:
     return amount / seconds
 
 
+def peak_megabytes() -> float:
+    """On Linux. `getrusage` would count the parent's peak too."""
+    return int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) / 1024
+
+
 def tuned(settings: Iterable[Any], speed: Callable[[Any], float]) -> tuple[Any, dict[str, float]]:
     """The fastest setting, and the speed of each."""
     speeds = {setting: speed(setting) for setting in settings}
