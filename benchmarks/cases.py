@@ -184,9 +184,14 @@ def preparation(bench: Bench) -> Iterator[Row]:
     files = bench.bitext(NEWS)
     with tempfile.TemporaryDirectory() as folder:
         mbr_jax.prepare(files, folder, langs="en-de")
-        small, large = (bench.ours("preparation", "corpora", files=files, vocabulary=folder, copies=n) for n in (4, 100))
+        small, large = (
+            bench.ours("preparation", "corpora", files=files, vocabulary=folder, copies=n) for n in (4, 100)
+        )
     yield "`prepare`, news, pairs/s", f"{large['rate']:,.0f}", "", "", ""
-    work, fewer = f"Its peak memory, {large['pairs']:,} pairs, MB", f"{small['megabytes']:.0f}: {small['pairs']:,} pairs"
+    work, fewer = (
+        f"Its peak memory, {large['pairs']:,} pairs, MB",
+        f"{small['megabytes']:.0f}: {small['pairs']:,} pairs",
+    )
     yield work, f"{large['megabytes']:.0f}", fewer, f"{large['megabytes'] / small['megabytes']:.2f}×", ""
 
 

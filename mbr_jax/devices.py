@@ -71,6 +71,8 @@ class Placed(Generic[Module]):
 def join_hosts(hosts: Hosts) -> None:
     """Waits for the other processes of a job. It must come before any other use of JAX."""
     if hosts.distributed or hosts.coordinator:
+        # It would swallow SIGTERM.
+        jax.config.update("jax_enable_preemption_service", False)
         jax.distributed.initialize(
             hosts.coordinator,
             hosts.num_processes,

@@ -120,6 +120,8 @@ class Training(Optimization):
     pick_by: str = "bleu"
     """The dev score that chooses the model to keep."""
     dev_beam_size: int = 4
+    dev_tokenize: str | None = None
+    """A tokenizer of sacrebleu for dev BLEU. By default the target language's."""
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -90,7 +90,9 @@ def test_every_form_of_bitext_gives_the_same_corpus(arguments, files, prepare):
         ("a.tsv", {"a_tsv": "one\teins\nfive\tfünf\n".encode("latin-1")}, ["a.tsv", "line 2", "UTF-8"]),
         ("a.tsv", {"a_tsv": ""}, ["no pairs"]),
         ("a.tsv", {"a_tsv": "one\teins zwei drei\n"}, ["no pair is left", "1 by length ratio"]),
-        ("a.tsv --vocab-size 500", {"a_tsv": "one\teins\n"}, ["already has a size"]),
+        ("a.tsv --vocab-size 500", {"a_tsv": "one\teins\n"}, ["368 pieces", "500"]),
+        ("a.de a.en", {"a_en": ENGLISH, "a_de": GERMAN}, ["a.de comes before a.en"]),
+        ("a.tsv", {"a_tsv": "one two\tодин два\n"}, ["other languages"]),
     ],
 )
 def test_bad_bitext_gets_its_cause_and_leaves_nothing(arguments, files, messages, prepare):

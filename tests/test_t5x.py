@@ -126,7 +126,15 @@ def test_a_missing_piece_of_a_checkpoint_is_an_error_and_not_zeros(adapter, trai
         mbr_jax.load_model(tmp_path)
 
 
-def test_the_adapter_does_not_disown_checkpoints(trained, corpus, tmp_path):
-    folder = shutil.copytree(trained / "model", tmp_path / "model")
+@pytest.mark.parametrize("name", ["model.safetensors", "checkpoint_10", "run.json"])
+def test_the_adapter_does_not_disown_another_model(name, corpus, tmp_path):
+    (tmp_path / name).touch()
     with pytest.raises(mbr_jax.MbrError, match="another network"):
-        Transformer(mbr_jax.Architecture(), types.SimpleNamespace(sp_model=corpus.vocabulary.model), folder)
+        Transformer(NETWORK, types.SimpleNamespace(sp_model=corpus.vocabulary.model), tmp_path)
+    assert [path.name for path in tmp_path.iterdir()] == [name]
+
+
+def test_a_folder_with_both_trainers_models_is_refused(trained, tmp_path):
+    save_legacy(shutil.copytree(trained, tmp_path / "run") / "checkpoint_1", weights_of(trained))
+    with pytest.raises(mbr_jax.MbrError, match="two models"):
+        mbr_jax.load_model(tmp_path / "run")

@@ -1,6 +1,7 @@
 """Whole runs of training, and what stops them."""
 
 import json
+import re
 import shutil
 from pathlib import Path
 
@@ -8,11 +9,12 @@ import filelock
 import numpy as np
 import pytest
 import sacrebleu
+import safetensors.numpy
 
 import mbr_jax
 from mbr_jax.training.translation import TranslationJob
 from tests.helpers import ROOT, devices, logged, weights_of
-from tests.number_words import NETWORK, RECIPE, VOCAB_SIZE, as_tsv, flags, sentences, write_tsv
+from tests.number_words import NETWORK, RECIPE, SHAPE, VOCAB_SIZE, as_tsv, flags, sentences, write_tsv
 
 pytest.importorskip("gin")
 from mbr_jax.cli.gin_files import read_gin
@@ -100,6 +102,15 @@ def test_a_loss_that_turns_nan_stops_the_run_and_the_checkpoint_stays(train, tmp
     np.testing.assert_equal(weights_of(tmp_path / "run"), weights_of(tmp_path / "plain"))
 
 
+def test_a_weight_that_is_nan_is_not_exported_even_if_no_batch_reads_it(train, trained, tmp_path):
+    weights, model = weights_of(trained), shutil.copytree(trained / "model", tmp_path / "model")
+    weights["encoder.embedding.tokens.embedding"][5] = np.nan
+    safetensors.numpy.save_file(weights, model / "model.safetensors")
+    with pytest.raises(mbr_jax.MbrError, match="weight is NaN"):
+        train(steps=1, init=model)
+    assert not (tmp_path / "run/model").exists()
+
+
 def test_a_wild_learning_rate_gets_its_cause(train):
     with pytest.raises(mbr_jax.MbrError, match=r"(NaN|infinite) at step .* lower the learning rate"):
         train(steps=20, learning_rate=1e30)
@@ -109,7 +120,7 @@ def test_a_wild_learning_rate_gets_its_cause(train):
     ("changes", "message"),
     [
         ({"learning_rate": 0.5}, "learning_rate was 0.01, and is now 0.5"),
-        ({"langs": "de-en"}, "langs was en-de"),
+        ({"langs": "de-en", "dev": None}, "langs was en-de"),
         ({"network": mbr_jax.Architecture(**vars(NETWORK) | {"width": 16})}, "width was 32"),
     ],
 )
@@ -117,12 +128,13 @@ def test_a_folder_of_another_configuration_is_refused_and_untouched(changes, mes
     folder = shutil.copytree(trained, tmp_path / "run")
     before = {path: path.stat().st_mtime_ns for path in folder.rglob("*")}
     with pytest.raises(mbr_jax.MbrError, match=message):
-        train(dev=dev, **changes)
+        train(**{"dev": dev} | changes)
     assert before == {path: path.stat().st_mtime_ns for path in folder.rglob("*")}
 
 
-def test_a_folder_of_something_else_is_refused(train, tmp_path):
-    (tmp_path / "run/checkpoints").mkdir(parents=True)
+@pytest.mark.parametrize("name", ["checkpoints", "checkpoint_1000"])
+def test_a_folder_of_something_else_is_refused(name, train, tmp_path):
+    (tmp_path / "run" / name).mkdir(parents=True)
     with pytest.raises(mbr_jax.MbrError, match="something else"):
         train()
 
@@ -139,6 +151,7 @@ def test_a_damaged_checkpoint_is_named_and_the_one_before_serves(train, tmp_path
     with pytest.raises(mbr_jax.MbrError, match="checkpoints/4 cannot be read"):
         train(steps=6)
     shutil.rmtree(tmp_path / "run/checkpoints/4")
+    (tmp_path / "run/log.jsonl").write_bytes(b'{"st\0\0\n')
     train(steps=4)
     np.testing.assert_equal(weights_of(tmp_path / "run"), expected)
 
@@ -161,6 +174,10 @@ def test_a_wrong_vocabulary_is_refused(train, trained, tmp_path):
         ("--dev a.en a.de", {"a_en": "one\ntwo\n", "a_de": "eins\n"}, "a.de has 1"),
         ("--dev a.tsv", {"a_tsv": "one\teins\n\tzwei\n"}, "line 2 is blank on one side"),
         ("--dev a.tsv", {"a_tsv": as_tsv([("one " * 600, "eins")])}, "line 1 has more than 511 tokens"),
+        ("--dev a.tsv --langs de-en", {"a_tsv": as_tsv(UNSEEN)}, "the other way round"),
+        ("--dev a.tsv --tokenize words", {"a_tsv": as_tsv(UNSEEN)}, "tokenizer"),
+        ("--workdir s3://bucket/run", {}, "mounted file system"),
+        ("--gin.train.init=2027", {}, "needs quotes"),
         ("--gin.train.row_length=4", {}, "row_length is 4"),
         ("--gin.network.num_heads=5", {}, "multiple of the 5 heads"),
         ("--dropout 1", {}, "dropout"),
@@ -192,6 +209,11 @@ def test_the_papers_configurations(size, millions):
     assert (options.steps, options.batch_tokens, options.label_smoothing) == (300_000, 43_000, 0)
     job = TranslationJob(options, mbr_jax.Architecture(**forward["network"]), None)
     assert round(sum(leaf.size for leaf in job.skeleton.shapes.values()) / 1e6) == millions
+    files = "gin/t5x/model.gin", "configs/t5x/transformer_base.gin", f"configs/t5x/transformer_{size}.gin"
+    t5x = dict(re.findall(r"^ *(\w+) = ([\d.]+)$", "".join((ROOT / name).read_text() for name in files), re.MULTILINE))
+    shape = {name: int(value) for name, value in t5x.items() if name in SHAPE}
+    assert mbr_jax.Architecture(vocab_size=32_000, **shape) == mbr_jax.Architecture(**forward["network"])
+    assert (float(t5x["LEARNING_RATE"]), int(t5x["BATCH_SIZE"])) == (options.learning_rate, job.rows)
 
 
 def test_a_later_model_format_is_refused(trained, tmp_path):

@@ -33,6 +33,12 @@ def start(corpus):
         process.wait()
 
 
+def two_hosts():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        job = f"--coordinator=127.0.0.1:{probe.getsockname()[1]}", "--num-processes=2"
+    return [(*job, f"--process-id={number}") for number in (0, 1)]
+
+
 def losses(folder, split="train"):
     return [entry["loss"] for entry in logged(folder, split)]
 
@@ -55,9 +61,7 @@ def test_a_killed_run_ends_with_the_same_parameters(start, tmp_path):
 
 def test_losses_agree_on_one_device_four_devices_and_two_processes(start, corpus, dev, tmp_path):
     settings = {"steps": 12, "log_every": 1, "checkpoint_every": 6, "dev": str(dev), "shard_parameters": True}
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        hosts = f"--coordinator=127.0.0.1:{probe.getsockname()[1]}", "--num-processes=2"
-    processes = [start(tmp_path / "hosts", *hosts, f"--process-id={number}", **settings) for number in (0, 1)]
+    processes = [start(tmp_path / "hosts", *host, **settings) for host in two_hosts()]
     assert [process.wait(300) for process in processes] == [0, 0]
     for count in (1, 4):
         folder = tmp_path / str(count)
@@ -65,3 +69,9 @@ def test_losses_agree_on_one_device_four_devices_and_two_processes(start, corpus
         assert len(losses(folder)) == 12
         for split in ("train", "dev"):
             assert losses(folder, split) == pytest.approx(losses(tmp_path / "hosts", split), rel=1e-4)
+
+
+def test_hosts_with_different_settings_stop_instead_of_hanging(start, tmp_path, capfd):
+    processes = [start(tmp_path, *host, pass_tokens=size) for host, size in zip(two_hosts(), (32, 64), strict=True)]
+    assert all(process.wait(120) for process in processes)
+    assert "same settings" in capfd.readouterr().err

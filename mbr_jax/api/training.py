@@ -8,6 +8,7 @@ from typing import Any
 import jax
 
 from mbr_jax.checkpoints.translation import load_checkpoint
+from mbr_jax.corpus.direction import check_direction
 from mbr_jax.corpus.store import Corpus
 from mbr_jax.devices import Layout, resolve_precision
 from mbr_jax.errors import MbrError, located
@@ -89,6 +90,9 @@ def select(
     for each in (scored, clean):
         with located(f"corpus {each.folder}"):
             base.check_vocabulary(each.vocabulary)
+    with located(f"corpus {trusted}"):
+        own, others = (CorpusData(each).pairs(0, 0, each.longest) for each in (clean, scored))
+        check_direction(own, others, len(clean.vocabulary))
     tuning = fine_tuning(settings, clean, precision)
     with new_folder(output) as folder:
         logger.info(f"Fine-tuning a copy for {tuning.steps:,} steps on {len(clean):,} trusted pairs")

@@ -20,4 +20,4 @@ class TranslationCheckpoint:
     def check_vocabulary(self, vocabulary: SentencePiece) -> None:
         """Token ids mean nothing under another."""
         if not isinstance(self.tokenizer, SentencePiece) or self.tokenizer.model != vocabulary.model:
-            raise MbrError("the data has another vocabulary than the model; prepare it with --vocabulary MODEL.")
+            raise MbrError("the data has another vocabulary than the model; prepare it with that --vocabulary.")

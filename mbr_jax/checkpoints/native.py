@@ -25,6 +25,7 @@ from mbr_jax.tokenizers.sentencepiece import VOCABULARY, SentencePiece
 
 MODEL_TYPE = "mbr_jax"
 MODEL_FORMAT = 1
+START_ID = 0
 
 
 def describe(
@@ -35,11 +36,10 @@ def describe(
     text = json.dumps(card | {"vocabulary_sha256": vocabulary.digest, "network": config.settings}, indent=2) + "\n"
     path = epath.Path(folder)
     path.mkdir(parents=True, exist_ok=True)
-    if (path / "config.json").exists():
-        if json.loads((path / "config.json").read_text()) == json.loads(text):
-            return
-        if any(path.glob("checkpoint_*")) or any(path.glob("*.safetensors")):
-            raise MbrError("it holds a model with another network, vocabulary or direction; choose a new folder.")
+    if (path / "config.json").exists() and json.loads((path / "config.json").read_text()) == json.loads(text):
+        return
+    if any(any(path.glob(pattern)) for pattern in ("checkpoint_*", "*.safetensors", "run.json")):
+        raise MbrError("it holds a model with another network, vocabulary, direction or trainer; choose a new folder.")
     (path / VOCABULARY).write_bytes(vocabulary.model)
     (path / "config.json").write_text(text)
 
@@ -83,5 +83,5 @@ def load_native(
         config = TransformerConfig(**folder.json("config.json")["network"], dtype=precision)
         network = import_network(functools.partial(EncoderDecoder, config), None, tensors, flax=True)
     return TranslationCheckpoint(
-        network=network, tokenizer=vocabulary, start_id=0, end_id=vocabulary.end_id, prefixes=prefixes
+        network=network, tokenizer=vocabulary, start_id=START_ID, end_id=vocabulary.end_id, prefixes=prefixes
     )

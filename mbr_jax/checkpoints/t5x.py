@@ -18,8 +18,11 @@ from mbr_jax.checkpoints.vocabulary import check_fits
 from mbr_jax.errors import MbrError, located, parsing
 from mbr_jax.nn.config import TransformerConfig
 from mbr_jax.nn.encoder_decoder import EncoderDecoder
+from mbr_jax.progress import logger
 from mbr_jax.tokenizers.sentencepiece import VOCABULARY, SentencePiece
 
+SPARE_ROWS = 512
+"""T5 adds 100 sentinels to its vocabulary, and rounds its table up."""
 STACKS = ("encoder", "decoder")
 FEED_FORWARD = {("relu",): "relu", ("gelu", "linear"): "gated-gelu", ("relu", "linear"): "gated-relu"}
 
@@ -54,6 +57,11 @@ def load_t5x(folder: Folder, precision: str, vocabulary: str | os.PathLike[str] 
     gin = next((place.file("config.gin").read_text("utf-8") for place in nearby if place.has("config.gin")), "")
     network = stock_t5(tensors, precision, gin)
     check_fits(tokenizer, network.config.vocab_size)
+    if len(tokenizer) < network.config.vocab_size - SPARE_ROWS:
+        logger.warning(
+            f"The network has {network.config.vocab_size:,} tokens and {vocabulary} only {len(tokenizer):,}; "
+            "check that it is the vocabulary of the training."
+        )
     return TranslationCheckpoint(network=network, tokenizer=tokenizer, start_id=0, end_id=tokenizer.end_id)
 
 

@@ -17,6 +17,8 @@ def load_checkpoint(
     with located(f"model {name}"):
         folder = find_folder(name)
         if step := find_t5x(folder):
+            if folder.has("run.json"):
+                raise MbrError(f"it holds two models; name {folder.root}/model or {step.root}.")
             return load_t5x(step, precision, vocabulary)
         if vocabulary is not None:
             raise MbrError("it has its own vocabulary; --vocabulary is for T5X checkpoints.")

@@ -18,6 +18,14 @@ INPUTS = {"prepare": ("prepare", "files"), "select": ("select", "data")}
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    status = _status(argv)
+    if status and (hosts := sys.modules.get("jax.distributed")) and hosts.is_initialized():
+        # An orderly exit would wait for the other hosts, while they wait for this one.
+        os._exit(status)
+    return status
+
+
+def _status(argv: Sequence[str] | None) -> int:
     try:
         with interruptible():
             _run(sys.argv[1:] if argv is None else argv)

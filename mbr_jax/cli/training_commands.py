@@ -8,6 +8,7 @@ from mbr_jax.errors import MbrError
 from mbr_jax.progress import logger
 from mbr_jax.recipes import Architecture, Hosts
 
+PATHS = {"files", "output", "vocabulary", "data", "model", "trusted", "workdir", "dev", "init"}
 Groups = dict[str, dict[str, Any]]
 
 
@@ -26,11 +27,12 @@ def select(groups: Groups) -> None:
 
 
 def train(groups: Groups) -> None:
-    settings = dict(groups["train"])
-    settings["network"] = Architecture(**groups["network"]) if groups["network"] else None
+    settings, network = dict(groups["train"]), groups["network"]
+    if not settings.keys() & {"data", "task", "init"}:
+        network = {"vocab_size": groups["prepare"].get("vocab_size")} | network
+    settings["network"] = Architecture(**network) if network else None
     dry_run = settings.pop("dry_run", False)
-    if not dry_run:
-        _complete(settings, workdir="--workdir FOLDER")
+    _complete(settings, **{} if dry_run else {"workdir": "--workdir FOLDER"})
     mbr_jax.join_hosts(Hosts(**groups["hosts"]))
     if dry_run:
         _print_plan(mbr_jax.plan_training(**settings), settings)
@@ -45,6 +47,9 @@ TRAINING_COMMANDS: dict[str, Callable[[Groups], None]] = {run.__name__: run for 
 def _complete(settings: dict[str, Any], **needs: str) -> dict[str, Any]:
     if missing := [form for name, form in needs.items() if not settings.get(name)]:
         raise MbrError(f"give {' and '.join(missing)}.")
+    for name in settings.keys() & PATHS:
+        if isinstance(settings[name], int | float):
+            raise MbrError(f"{name} is the number {settings[name]}; as a path, it needs quotes in gin.")
     return settings
 
 

@@ -68,6 +68,7 @@ def _train(commands: Any) -> None:
     recipe.add("--dropout", f"({Training.dropout})", type=float)
     recipe.add("--label-smoothing", f"({Training.label_smoothing})", type=float)
     recipe.add("--pick-by", f"the dev score that chooses the model ({Training.pick_by})", choices=CRITERIA)
+    recipe.add("--tokenize", "a sacrebleu tokenizer for dev BLEU (the language's)", metavar="NAME", name="dev_tokenize")
     recipe.add(
         "--checkpoint-every", f"steps between checkpoints and dev scores ({Training.checkpoint_every})", type=int
     )

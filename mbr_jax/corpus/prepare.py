@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from mbr_jax.corpus.store import Corpus, TokenPair, write_corpus
-from mbr_jax.corpus.vocabulary import learn_vocabulary
+from mbr_jax.corpus.vocabulary import check_coverage, learn_vocabulary
 from mbr_jax.errors import MbrError, located
 from mbr_jax.files.bitext import Bitext, Paths
 from mbr_jax.files.output import new_folder
@@ -16,7 +16,6 @@ from mbr_jax.recipes import Preparation
 from mbr_jax.tokenizers.sentencepiece import SentencePiece
 
 CHUNK = 8192
-MOST_UNKNOWN = 0.02
 
 
 def prepare(
@@ -36,17 +35,20 @@ def prepare(
         vocabulary: A SentencePiece model, or a corpus or model that has one. By default one is learned.
     """
     settings, langs = Preparation(**options), "-".join(split_langs(langs))
-    if vocabulary is not None and "vocab_size" in options:
-        raise MbrError("--vocabulary already has a size; drop it or --vocab-size.")
     with located(f"vocabulary {vocabulary}"):
         pieces = None if vocabulary is None else SentencePiece.read(vocabulary)
+        if pieces is not None and options.get("vocab_size", len(pieces)) != len(pieces):
+            raise MbrError(f"it has {len(pieces):,} pieces, but the vocab size is set to {settings.vocab_size:,}.")
     with new_folder(output) as folder:
         bitext = Bitext(files, settings.columns)
         if not len(bitext):
             raise MbrError("the files hold no pairs.")
+        bitext.check_names(*split_langs(langs))
         if pieces is None:
             logger.info(f"Learning {settings.vocab_size:,} subwords")
             pieces = learn_vocabulary(bitext, settings.vocab_size)
+        else:
+            check_coverage(pieces, bitext)
         dropped = {"empty": 0, "too long": 0, "by length ratio": 0}
         write_corpus(folder, _filtered(bitext, pieces, settings, dropped), pieces, langs, dropped)
     corpus = Corpus(output)
@@ -63,14 +65,9 @@ def _filtered(
 ) -> Iterator[list[TokenPair]]:
     """A pair counts under the first filter that drops it."""
     pairs, end = iter(bitext), [vocabulary.end_id]
-    tokens = unknown = 0
     with progress_bar(len(bitext), "pairs") as bar:
         while chunk := list(itertools.islice(pairs, CHUNK)):
             sides = vocabulary.encode(list(itertools.chain(*chunk)))
-            tokens += sum(map(len, sides))
-            unknown += sum(side.count(vocabulary.unknown_id) for side in sides)
-            if unknown > MOST_UNKNOWN * tokens:
-                raise MbrError(f"the vocabulary lacks {unknown / tokens:.0%} of the tokens; it is for other languages.")
             kept: list[TokenPair] = []
             for source, target in zip(sides[::2], sides[1::2], strict=True):
                 short, long = sorted((len(source), len(target)))

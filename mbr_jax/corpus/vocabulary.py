@@ -1,5 +1,6 @@
 """Learns a joint SentencePiece vocabulary."""
 
+import collections
 import io
 import itertools
 import re
@@ -13,16 +14,20 @@ from mbr_jax.files.bitext import Bitext
 from mbr_jax.tokenizers.sentencepiece import SentencePiece
 
 SAMPLE_PAIRS = 1_000_000
+CHECKED_PAIRS = 10_000
+MOST_UNKNOWN, MOST_BYTES = 0.02, 0.25
+"""Shares of the tokens. An unknown token loses its text; a byte is only a poor way to spell it."""
 
 
 def learn_vocabulary(bitext: Bitext, size: int) -> SentencePiece:
     """BPE on an even sample. Rare characters are spelled in bytes, and the special ids are those of seqio."""
-    sample = itertools.islice(bitext, 0, None, -(-len(bitext) // SAMPLE_PAIRS))
+    # Read here, since SentencePiece would turn an interruption of its iterator into an error of its own.
+    sample = iter(_sample(bitext, SAMPLE_PAIRS))
     model = io.BytesIO()
     sentencepiece.set_min_log_level(2)
     try:
         sentencepiece.SentencePieceTrainer.train(
-            sentence_iterator=(text for pair in sample if all(map(str.strip, pair)) for text in pair),
+            sentence_iterator=sample,
             model_writer=model,
             model_type="bpe",
             vocab_size=size,
@@ -40,6 +45,22 @@ def learn_vocabulary(bitext: Bitext, size: int) -> SentencePiece:
             raise MbrError(f"the text's characters need a --vocab-size of at least {least[1]}.") from error
         raise MbrError(f"no vocabulary can be learned; is there any pair of sentences? ({error})") from error
     return SentencePiece(model.getvalue())
+
+
+def check_coverage(vocabulary: SentencePiece, bitext: Bitext) -> None:
+    counts = collections.Counter(itertools.chain(*vocabulary.encode(_sample(bitext, CHECKED_PAIRS))))
+    spelled = sum(counts[token] for byte in range(256) if (token := vocabulary.id_of(f"<0x{byte:02X}>")) is not None)
+    for count, most in ((counts[vocabulary.unknown_id], MOST_UNKNOWN), (spelled, MOST_BYTES)):
+        if count > most * counts.total():
+            raise MbrError(
+                f"the vocabulary lacks {count / counts.total():.0%} of the tokens; it is for other languages."
+            )
+
+
+def _sample(bitext: Bitext, most: int) -> list[str]:
+    """The texts of evenly spaced pairs."""
+    pairs = itertools.islice(bitext, 0, None, -(-len(bitext) // most))
+    return [text for pair in pairs if all(map(str.strip, pair)) for text in pair]
 
 
 def _normalizer() -> sentencepiece.SentencePieceNormalizer:

@@ -37,6 +37,13 @@ class Bitext:
         for files, count in self._parts:
             yield from itertools.islice(zip(*files, strict=False) if files[1:] else self._fields(files[0]), count)
 
+    def check_names(self, source: str, target: str) -> None:
+        """A wildcard lists `train.de` before `train.en`, whatever the direction."""
+        for files, _ in self._parts:
+            endings = [file.name.removesuffix(".gz").rpartition(".")[2] for file in files]
+            if endings == [target, source] != [source, target]:
+                raise MbrError(f"{files[0].name} comes before {files[1].name}, but --langs makes {source} the source.")
+
     def _fields(self, file: TextFile) -> Iterator[Pair]:
         """Quotes are ordinary text, as in the WMT corpora."""
         first, second = self._columns or (1, 2)

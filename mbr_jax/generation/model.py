@@ -54,6 +54,8 @@ def _prefix_for(pair: tuple[str, str] | None, prefixes: dict[tuple[str, str], st
         if prefixes:
             raise MbrError(f"say what to translate, with --langs ({known}) or with --prefix.")
         return ""
+    if pair not in prefixes and list(prefixes.values()) == [""]:
+        raise MbrError(f"it was trained for {known}, not for {'-'.join(pair)}.")
     if pair not in prefixes:
         raise MbrError(
             f"it does not know {'-'.join(pair)} (its pairs: {known}). If it was trained for that pair, give the "

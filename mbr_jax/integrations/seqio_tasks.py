@@ -9,11 +9,13 @@ from typing import Any
 import grain
 import numpy as np
 
+from mbr_jax.corpus.direction import check_direction
 from mbr_jax.corpus.store import Corpus, TokenPair
-from mbr_jax.errors import MbrError
+from mbr_jax.errors import MbrError, located
 from mbr_jax.files.bitext import Bitext, Paths
 from mbr_jax.progress import logger
 from mbr_jax.tokenizers.sentencepiece import VOCABULARY, SentencePiece
+from mbr_jax.training.data import CorpusData
 from mbr_jax.utilities.sbleu import SentenceBleu
 
 try:
@@ -37,6 +39,8 @@ def register_task(
     if dev is not None:
         encoded = (vocabulary.encode(pair) for pair in Bitext(dev))
         splits["validation"] = [[[*side, vocabulary.end_id] for side in pair] for pair in encoded if all(pair)]
+        with located("the dev set"):
+            check_direction(splits["validation"], CorpusData(corpus).pairs(0, 0, corpus.longest), len(vocabulary))
 
     def bleu(targets: Sequence[str], predictions: Sequence[str]) -> dict[str, float]:
         metric = SentenceBleu(langs=corpus.langs)
@@ -96,9 +100,10 @@ class TaskData:
         try:
             if module:
                 importlib.import_module(module)
-            self._task = seqio.get_mixture_or_task(task) if isinstance(task, str) else task
         except ImportError as error:
             raise MbrError(f"cannot import {module} ({error}); is its folder on PYTHONPATH?") from error
+        try:
+            self._task = seqio.get_mixture_or_task(task) if isinstance(task, str) else task
         except ValueError as error:
             raise MbrError(f"no seqio task is registered as {task!r}; name its module with --task-module.") from error
         features = self._task.output_features

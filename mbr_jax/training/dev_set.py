@@ -9,19 +9,21 @@ import jax
 import numpy as np
 from jax.experimental import multihost_utils
 
+from mbr_jax.corpus.direction import check_direction
 from mbr_jax.devices import Layout
 from mbr_jax.errors import MbrError
 from mbr_jax.files.bitext import Pair
 from mbr_jax.generation.generate import Generator
 from mbr_jax.generation.model import TranslationModel
 from mbr_jax.options import Generation
-from mbr_jax.tokenizers.sentencepiece import SentencePiece
+from mbr_jax.training.data import Data
 from mbr_jax.training.forced import log_probs
 from mbr_jax.utilities.sbleu import SentenceBleu
 
 
 class DevSet:
-    def __init__(self, texts: Sequence[Pair], vocabulary: SentencePiece, langs: str | None, max_tokens: int):
+    def __init__(self, texts: Sequence[Pair], data: Data, max_tokens: int, tokenize: str | None):
+        vocabulary = data.vocabulary
         sides = (vocabulary.encode([pair[side] for pair in texts]) for side in (0, 1))
         self._texts, self._tokens = [], []
         for number, (pair, source, target) in enumerate(zip(texts, *sides, strict=True), 1):
@@ -34,7 +36,8 @@ class DevSet:
                 raise MbrError(f"line {number} is blank on one side only; the sides may be out of step.")
         if not self._texts:
             raise MbrError("it has no pairs.")
-        self._bleu = SentenceBleu(langs=langs)
+        check_direction(self._tokens, data.pairs(0, 0, max_tokens), len(vocabulary))
+        self._bleu = SentenceBleu(langs=data.langs, tokenize=tokenize)
         self._bleu.check([reference for _, reference in self._texts])
         self.identity = (
             f"{len(self._texts)} pairs ({hashlib.sha256(json.dumps(self._tokens).encode()).hexdigest():.12})"

@@ -6,12 +6,11 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from mbr_jax.checkpoints.native import START_ID
 from mbr_jax.nn.encoder_decoder import EncoderDecoder
 from mbr_jax.nn.mode import INFERENCE, Mode
 from mbr_jax.nn.rows import Rows
 from mbr_jax.training.update import Sums
-
-START_ID = 0
 
 
 class Pairs(NamedTuple):

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
@@ -24,7 +25,7 @@ def open_log(folder: Path, step: int) -> Iterator[Log]:
     path = folder / "log.jsonl"
     lines = path.read_bytes().split(b"\n")[:-1] if path.exists() else []
     with replacing(path) as kept:
-        kept.writelines(line + b"\n" for line in lines if json.loads(line)["step"] <= step)
+        kept.writelines(line + b"\n" for line in lines if _step_of(line) <= step)
     board = tensorboardX.SummaryWriter(os.fspath(folder / "tensorboard"), purge_step=step + 1)
     with contextlib.closing(board), path.open("a", encoding="utf-8") as file:
 
@@ -35,3 +36,8 @@ def open_log(folder: Path, step: int) -> Iterator[Log]:
             board.flush()
 
         yield log
+
+
+def _step_of(line: bytes) -> int:
+    """A line that is not ours, or was torn by a crash, stays as it is."""
+    return int(found[1]) if (found := re.match(rb'{"step": (\d+)', line)) else 0

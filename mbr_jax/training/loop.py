@@ -65,7 +65,7 @@ def fit(job: Job, options: Optimization, folder: str | os.PathLike[str], layout:
     """Trains until `options.steps`, from the folder's last checkpoint if it has one."""
     workdir = Workdir(folder, job.identity)
     update = Updater(job.skeleton, job.loss, options, job.example, layout)
-    with workdir.open():
+    with workdir.open([vars(options), update.passes]):
         state, saved = workdir.restore(update.shapes) or (update.begin(job.initial()), {})
         progress = Progress(**saved)
         if progress.step:
@@ -133,9 +133,7 @@ def _advance(
 def _review(job: Job, weights: Weights, progress: Progress, folder: Path, log: Log, saved_step: int) -> None:
     """Scores the weights, and exports them if they are the best so far."""
     try:
-        _check_finite(
-            {"largest weight": max(float(np.abs(weight).max()) for weight in weights.values())}, progress.step
-        )
+        _check_finite({"largest weight": np.max([np.abs(weight).max() for weight in weights.values()])}, progress.step)
         scores = job.evaluate(weights)
         _check_finite({f"dev {name}": value for name, value in scores.items()}, progress.step)
     except FloatingPointError as error:

@@ -12,7 +12,7 @@ import numpy as np
 from flax import nnx
 
 from mbr_jax.checkpoints.base import TranslationCheckpoint
-from mbr_jax.checkpoints.native import save_native
+from mbr_jax.checkpoints.native import START_ID, save_native
 from mbr_jax.devices import Layout, resolve_precision, round_up
 from mbr_jax.errors import MbrError, located
 from mbr_jax.files.bitext import Pair
@@ -25,7 +25,7 @@ from mbr_jax.nn.rows import Rows
 from mbr_jax.recipes import Architecture, Preparation, Training
 from mbr_jax.training.data import Data
 from mbr_jax.training.dev_set import DevSet
-from mbr_jax.training.likelihood import START_ID, Pairs, translation_loss
+from mbr_jax.training.likelihood import Pairs, translation_loss
 from mbr_jax.training.loop import Weights
 from mbr_jax.training.packing import packed
 from mbr_jax.training.update import Sums
@@ -58,7 +58,7 @@ class TranslationJob:
         self._dev = None
         if dev is not None and data is not None:
             with located("the dev set"):
-                self._dev = DevSet(dev, data.vocabulary, data.langs, self.config.max_positions)
+                self._dev = DevSet(dev, data, self.config.max_positions, options.dev_tokenize)
         self.identity = options.identity | self.config.settings | {"row_length": self.length}
         self.identity["init"] = init and _digest(parameters_of(init.network))
         self.identity["dev"] = self._dev and self._dev.identity

@@ -21,11 +21,14 @@ from mbr_jax.training.optimizer import State
 
 RUN_FORMAT = 1
 CHECKPOINTS_KEPT = 2
+TAKEN = ("model", "model.safetensors", "checkpoints", "checkpoint_*", "log.jsonl", "tensorboard")
 
 
 class Workdir:
     def __init__(self, path: str | os.PathLike[str], identity: dict[str, Any]):
         """Only reads. It refuses a folder that holds the work of another `identity`."""
+        if "://" in os.fspath(path):
+            raise MbrError(f"the work folder must be on a mounted file system, which {path} is not.")
         self.path = Path(path).resolve()
         self.model = self.path / "model"
         self._identity = json.loads(json.dumps(identity))
@@ -33,8 +36,8 @@ class Workdir:
         self._check()
 
     @contextlib.contextmanager
-    def open(self) -> Iterator[None]:
-        """Leaves only once the last checkpoint is whole."""
+    def open(self, agreed: Any) -> Iterator[None]:
+        """Leaves only once the last checkpoint is whole. Hosts must have the same `agreed`, as JSON."""
         with contextlib.ExitStack() as stack:
             if jax.process_index() == 0:
                 self.path.mkdir(parents=True, exist_ok=True)
@@ -45,12 +48,16 @@ class Workdir:
                 self._check()
                 with replacing(self.path / "run.json") as file:
                     file.write(json.dumps({"run_format": RUN_FORMAT, "settings": self._identity}, indent=2).encode())
-            marks = multihost_utils.process_allgather(np.uint32(zlib.crc32(json.dumps(self._identity).encode())))
-            if len(np.unique(marks)) > 1 or not (self.path / "run.json").exists():
-                raise MbrError("all hosts must have the same settings and data, and share the work folder.")
+            mark = np.uint32(zlib.crc32(json.dumps([self._identity, agreed]).encode()))
+            if len(np.unique(multihost_utils.process_allgather(mark))) > 1 or not (self.path / "run.json").exists():
+                raise MbrError("all hosts must have the same settings, pass size and data, and share the work folder.")
             options = ocp.CheckpointManagerOptions(max_to_keep=CHECKPOINTS_KEPT, cleanup_tmp_directories=True)
-            self._manager = stack.enter_context(ocp.CheckpointManager(self.path / "checkpoints", options=options))
-            yield
+            self._manager = ocp.CheckpointManager(self.path / "checkpoints", options=options)
+            try:
+                yield
+            finally:
+                with self._writing():
+                    self._manager.close()
 
     def restore(self, shapes: State) -> tuple[State, dict[str, Any]] | None:
         """The latest state, laid out as `shapes` says, and the progress that was saved with it."""
@@ -72,7 +79,17 @@ class Workdir:
         contents = ocp.args.Composite(
             state=ocp.args.StandardSave(state._asdict()), progress=ocp.args.JsonSave(progress)
         )
-        self._manager.save(progress["step"], args=contents, force=True)
+        with self._writing():
+            self._manager.save(progress["step"], args=contents, force=True)
+
+    @contextlib.contextmanager
+    def _writing(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:  # As in reading.
+            raise MbrError(
+                f"{self._where}: a checkpoint cannot be written ({error!s:.200}); is the disk full? Earlier ones stay."
+            ) from error
 
     def _check(self) -> None:
         has_work = self.model.exists() or any(name.name.isdigit() for name in self.path.glob("checkpoints/*"))
@@ -80,7 +97,7 @@ class Workdir:
             if self.path.is_file():
                 raise MbrError("it is a file.")
             if not (self.path / "run.json").is_file():
-                if any((self.path / name).exists() for name in ("model", "checkpoints", "log.jsonl", "tensorboard")):
+                if any(any(self.path.glob(pattern)) for pattern in TAKEN):
                     raise MbrError("it holds the files of something else; choose a new folder.")
             elif has_work:
                 with parsing("run.json"):
