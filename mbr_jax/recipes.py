@@ -138,9 +138,9 @@ class Selection:
 
     keep: float = 0.8
     """The share of the pairs to keep."""
-    epochs: float = 2.0
+    epochs: float = 6.0
     """Passes of fine-tuning over the trusted corpus."""
-    learning_rate: float = 1e-4
+    learning_rate: float = 3e-4
     batch_tokens: int = 4096
 
     def __post_init__(self) -> None:
