@@ -1,5 +1,6 @@
 """From bitext to a corpus."""
 
+import csv
 import gzip
 import json
 import shutil
@@ -14,6 +15,7 @@ from hypothesis import strategies as st
 
 import mbr_jax
 from mbr_jax.corpus import prepare as preparing
+from mbr_jax.files.bitext import Bitext
 from tests.number_words import VOCAB_SIZE, as_tsv, sentences, write_tsv
 
 PAIRS = sentences(40, seed=5)
@@ -99,6 +101,17 @@ def test_bad_bitext_gets_its_cause_and_leaves_nothing(arguments, files, messages
     error = prepare(*arguments.split(), status=1, **files)
     assert all(message in error for message in messages), error
     assert not list(Path().glob("out*"))
+
+
+@pytest.mark.parametrize("quoting", [None, csv.QUOTE_MINIMAL, csv.QUOTE_ALL])
+@pytest.mark.parametrize("text", ["Go.", 'He said "go".', '"Go", he said, "go"'])
+def test_quotes_in_tsv_survive_raw_files_and_spreadsheets(text, quoting, tmp_path):
+    pairs = [('"Yes"', '"Ja"'), (text, "Geh.")]
+    write_tsv(tmp_path / "a.tsv", pairs)
+    if quoting is not None:
+        with open(tmp_path / "a.tsv", "w", newline="") as file:
+            csv.writer(file, "excel-tab", quoting=quoting).writerows(pairs)
+    assert list(Bitext(tmp_path / "a.tsv")) == pairs
 
 
 def test_an_existing_folder_is_not_overwritten(prepare):

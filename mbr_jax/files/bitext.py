@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import re
 from collections.abc import Iterator, Sequence
 
 from mbr_jax.errors import MbrError
@@ -10,6 +11,7 @@ from mbr_jax.files.lines import TextFile
 
 Pair = tuple[str, str]
 Paths = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
+QUOTED = re.compile(r'"(?:[^"]|"")*+"')
 
 
 class Bitext:
@@ -19,12 +21,13 @@ class Bitext:
         files = [TextFile(path) for path in ([paths] if isinstance(paths, str | os.PathLike) else paths)]
         self._columns = columns
         self._parts: list[tuple[list[TextFile], int]] = []
+        self._quoted: set[TextFile] = set()
         if columns and len(files) > 1 and not any(map(_is_tsv, files)):
             raise MbrError("--columns picks the fields of TSV files, whose names end in .tsv or .tsv.gz.")
         rest = iter(files)
         for file in rest:
             if len(files) == 1 or _is_tsv(file):
-                self._parts.append(([file], sum(1 for _ in self._fields(file))))
+                self._parts.append(([file], self._survey(file)))
             elif (partner := next(rest, None)) is None or _is_tsv(partner):
                 raise MbrError(f"{file.name} has no translation; give each source file and then its target file.")
             else:
@@ -44,11 +47,28 @@ class Bitext:
             if endings == [target, source] != [source, target]:
                 raise MbrError(f"{files[0].name} comes before {files[1].name}, but --langs makes {source} the source.")
 
+    def _survey(self, file: TextFile) -> int:
+        """Counts the pairs. Quotes are text, as in the WMT corpora, unless the whole file is quoted as CSV is."""
+        count, stray, escaped, bare = 0, False, False, False
+        for pair in self._fields(file):
+            count += 1
+            for text in () if stray else filter(None, pair):
+                if '"' not in text:
+                    bare = True
+                elif QUOTED.fullmatch(text):
+                    escaped |= '"' in text[1:-1]
+                else:
+                    stray = True
+        if not stray and (escaped or not bare):
+            self._quoted.add(file)
+        return count
+
     def _fields(self, file: TextFile) -> Iterator[Pair]:
-        """Quotes are ordinary text, as in the WMT corpora."""
         first, second = self._columns or (1, 2)
         for number, line in enumerate(file, 1):
             fields = line.split("\t")
+            if file in self._quoted:
+                fields = [text[1:-1].replace('""', '"') if text.startswith('"') else text for text in fields]
             if not line.strip():
                 yield "", ""
             elif len(fields) < max(first, second):
