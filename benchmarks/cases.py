@@ -176,7 +176,7 @@ def training(bench: Bench) -> Iterator[Row]:
             corpus = mbr_jax.prepare(bench.bitext(files), folder, langs="en-de", vocab_size=shape["vocab_size"])
             ours = bench.ours("whole_run", "training", corpus=folder, **data)
             pairs = [[side.tolist() for side in pair] for pair in corpus]
-        peer = bench.peer("training", "torch_training", pairs=pairs, passes=[1, 2, 4], **data)
+        peer = bench.peer("training", "torch_training", pairs=pairs, passes=[1, 2, 4, 8], **data)
         yield _row(f"Training, {title}", "target tokens", ours, "PyTorch", peer, "1.2×, toward 2×")
 
 
