@@ -216,6 +216,12 @@ def test_the_papers_configurations(size, millions):
     assert (float(t5x["LEARNING_RATE"]), int(t5x["BATCH_SIZE"])) == (options.learning_rate, job.rows)
 
 
+def test_a_model_knows_its_one_direction(trained):
+    assert mbr_jax.load_model(trained).langs == "en-de"
+    with pytest.raises(mbr_jax.MbrError, match="trained for en-de, not for de-en"):
+        mbr_jax.load_model(trained, langs="de-en")
+
+
 def test_a_later_model_format_is_refused(trained, tmp_path):
     card = shutil.copytree(trained / "model", tmp_path / "model") / "config.json"
     card.write_text(json.dumps(json.loads(card.read_text()) | {"model_format": 2}))

@@ -14,7 +14,7 @@ class TranslationModel:
         self, checkpoint: TranslationCheckpoint, name: str, langs: str | None = None, prefix: str | None = None
     ):
         self.name = name
-        if langs is None and list(checkpoint.prefixes.values()) == [""]:
+        if langs is None and _has_one_direction(checkpoint.prefixes):
             langs = "-".join(*checkpoint.prefixes)
         self.langs = langs
         self.config = checkpoint.network.config
@@ -48,13 +48,18 @@ class TranslationModel:
         return [text.replace("\n", " ").strip() for text in self.tokenizer.decode(sequences)]
 
 
+def _has_one_direction(prefixes: dict[tuple[str, str], str]) -> bool:
+    """As the models that we train do. No prefix can turn them."""
+    return list(prefixes.values()) == [""]
+
+
 def _prefix_for(pair: tuple[str, str] | None, prefixes: dict[tuple[str, str], str]) -> str:
     known = ", ".join(map("-".join, prefixes)) or "none"
     if pair is None:
         if prefixes:
             raise MbrError(f"say what to translate, with --langs ({known}) or with --prefix.")
         return ""
-    if pair not in prefixes and list(prefixes.values()) == [""]:
+    if pair not in prefixes and _has_one_direction(prefixes):
         raise MbrError(f"it was trained for {known}, not for {'-'.join(pair)}.")
     if pair not in prefixes:
         raise MbrError(
