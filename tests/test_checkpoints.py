@@ -175,5 +175,5 @@ def test_the_hub_is_asked_only_while_the_cache_is_incomplete(monkeypatch, tmp_pa
     monkeypatch.setattr(huggingface_hub, "snapshot_download", download)
     for _ in range(2):
         mbr_jax.load_model("somebody/t5", langs="en-de")
-    assert len(requests) == 1
-    assert "pytorch_model.bin" not in requests[0]
+    assert len(requests) == 2  # The small files, then the weights.
+    assert "pytorch_model.bin" not in requests[1]

@@ -12,10 +12,25 @@ from typing import Any
 from mbr_jax.errors import MbrError, parsing
 from mbr_jax.progress import logger
 
-CONFIGS = ("bleurt_config.json", "config.json")
-TOKENIZERS = ("spiece.model", "spm.model", "sentencepiece.model", "vocab.txt", "tokenizer.json")
+CONFIGS = ("bleurt_config.json", "config.json", "hparams.yaml")
 SAFETENSORS = ("model.safetensors", "model.safetensors.index.json")
 PICKLES = ("pytorch_model.bin", "pytorch_model.bin.index.json")
+
+Part = tuple[str, ...]
+"""Something that a checkpoint needs, as the alternative files that supply it. A space joins files that go together."""
+CONFIG: Part = ("config.json",)
+WEIGHTS: Part = SAFETENSORS + PICKLES
+TOKENIZER: Part = (
+    "tokenizer.json",
+    "spiece.model",
+    "spm.model",
+    "sentencepiece.model",
+    "sentencepiece.bpe.model",
+    "vocab.txt",
+    "vocab.json merges.txt",
+    "source.spm target.spm vocab.json",
+)
+OPTIONAL = ("tokenizer_config.json", "generation_config.json", "added_tokens.json", "target_vocab.json")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -26,6 +41,9 @@ class Folder:
 
     def has(self, *names: str) -> bool:
         return any((self.root / name).is_file() for name in names)
+
+    def supplies(self, part: Part) -> bool:
+        return any(all(map(self.has, files.split())) for files in part)
 
     def file(self, *names: str) -> Traversable:
         """The first of `names` that exists."""
@@ -39,8 +57,8 @@ class Folder:
             return dict(json.loads(self.file(name).read_text("utf-8-sig")))
 
 
-def find_folder(checkpoint: str | os.PathLike[str]) -> Folder:
-    """A local path wins over a hub id of the same name."""
+def find_folder(checkpoint: str | os.PathLike[str], parts: tuple[Part, ...] = (CONFIG, TOKENIZER, WEIGHTS)) -> Folder:
+    """A local path wins over a hub id of the same name. From the hub, only `parts` are fetched."""
     name = str(checkpoint)
     path = Path(name).expanduser()
     if path.is_dir():
@@ -51,7 +69,7 @@ def find_folder(checkpoint: str | os.PathLike[str]) -> Folder:
         raise MbrError("this is a single file; give the folder that holds it and its configuration.")
     if not isinstance(checkpoint, str) or not re.fullmatch(r"\w[\w.-]*(/\w[\w.-]*)?", name):
         raise MbrError("there is no such folder; give a checkpoint's folder or its id on the hub.")
-    return _from_hub(name)
+    return _from_hub(name, parts)
 
 
 def _inside_zip(path: Path) -> Traversable:
@@ -63,26 +81,38 @@ def _inside_zip(path: Path) -> Traversable:
     return zipfile.Path(archive, "".join(f"{part}/" for part in roots.pop().parts))
 
 
-def _is_complete(folder: Folder) -> bool:
-    weights = [name for name in SAFETENSORS + PICKLES if folder.has(name)]
-    if weights and weights[0].endswith(".json"):
-        weights = list(folder.json(weights[0]).get("weight_map", {}).values())
-    return bool(weights) and all(map(folder.has, weights)) and folder.has(*CONFIGS) and folder.has(*TOKENIZERS)
+def _is_complete(folder: Folder, parts: tuple[Part, ...]) -> bool:
+    if not all(map(folder.supplies, parts)):
+        return False
+    if WEIGHTS in parts and (index := folder.file(*WEIGHTS).name).endswith(".json"):
+        shards = folder.json(index).get("weight_map", {}).values()
+        return bool(shards) and all(map(folder.has, shards))
+    return True
 
 
-def _from_hub(name: str) -> Folder:
+def _from_hub(name: str, parts: tuple[Part, ...]) -> Folder:
     """A complete copy in the hub's cache is used without asking the network."""
     import huggingface_hub as hub
 
     try:
-        config = hub.try_to_load_from_cache(name, "config.json")
-        if isinstance(config, str) and _is_complete(cached := Folder(name, Path(config).parent)):
+        first = hub.try_to_load_from_cache(name, parts[0][0])
+        if isinstance(first, str) and _is_complete(cached := Folder(name, Path(first).parent), parts):
             return cached
-        safe = set(SAFETENSORS) & set(hub.list_repo_files(name))
-        weights = [*SAFETENSORS, "model-*.safetensors"] if safe else [*PICKLES, "pytorch_model-*.bin"]
+        listed = set(hub.list_repo_files(name))
         logger.info("Downloading %s", name)
-        wanted = ["config.json", "tokenizer_config.json", *TOKENIZERS, *weights]
-        return Folder(name, Path(str(hub.snapshot_download(name, allow_patterns=wanted))))
+        # The large files come last, so that a copy which has them has the optional ones too.
+        small = [*OPTIONAL, *(file for part in parts if part != WEIGHTS for files in part for file in files.split())]
+        root = hub.snapshot_download(name, allow_patterns=small)
+        if WEIGHTS in parts:
+            safe = listed.intersection(SAFETENSORS)
+            weights = [*SAFETENSORS, "model-*.safetensors"] if safe else [*PICKLES, "pytorch_model-*.bin"]
+            root = hub.snapshot_download(name, allow_patterns=weights)
+        return Folder(name, Path(str(root)))
+    except hub.errors.GatedRepoError as error:
+        raise MbrError(
+            f"it is gated. Accept its terms at https://huggingface.co/{name} and run `hf auth login`, "
+            "or download it elsewhere and give its folder."
+        ) from error
     except Exception as error:  # The hub passes on the exceptions of whichever HTTP library it uses.
         cause = str(error).strip().partition("\n")[0]
         raise MbrError(

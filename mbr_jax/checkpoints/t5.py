@@ -32,7 +32,7 @@ def load_t5(folder: Folder, precision: str) -> TranslationCheckpoint:
     if settings.get("tie_word_embeddings", True) and "shared.weight" in tensors:
         tensors.setdefault("lm_head.weight", tensors["shared.weight"])
     return TranslationCheckpoint(
-        network=import_network(functools.partial(EncoderDecoder, config), _table(config), tensors, IGNORED),
+        network=import_network(functools.partial(EncoderDecoder, config), t5_table(config), tensors, IGNORED),
         tokenizer=tokenizer,
         start_id=settings.get("decoder_start_token_id") or 0,
         end_id=int(np.ravel(settings.get("eos_token_id", 1))[0]),
@@ -83,7 +83,7 @@ def _prefixes(settings: dict[str, Any], name: str) -> dict[tuple[str, str], str]
     return prefixes
 
 
-def _table(config: TransformerConfig) -> dict[str, str]:
+def t5_table(config: TransformerConfig) -> dict[str, str]:
     def attention(ours: str, theirs: str) -> dict[str, str]:
         return {f"{ours}.{name}": f"{theirs}.{name[0]}" for name in ("query", "key", "value", "out")}
 
