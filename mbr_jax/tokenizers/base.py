@@ -18,3 +18,8 @@ class Tokenizer(Protocol):
 class ReversibleTokenizer(Tokenizer, Protocol):
     def decode(self, sequences: Sequence[Sequence[int]]) -> list[str]:
         """Leaves out special tokens, and ids beyond the vocabulary."""
+
+
+class ListedTokenizer(ReversibleTokenizer, Protocol):
+    def vocabulary(self) -> dict[str, int]:
+        """Every token with its id."""

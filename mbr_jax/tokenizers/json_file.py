@@ -15,6 +15,9 @@ class JsonTokenizer:
     def __len__(self) -> int:
         return self._model.get_vocab_size(with_added_tokens=False)
 
+    def vocabulary(self) -> dict[str, int]:
+        return self._model.get_vocab()
+
     def id_of(self, token: str) -> int | None:
         return self._model.token_to_id(token)
 

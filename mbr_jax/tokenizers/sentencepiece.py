@@ -11,6 +11,7 @@ import sentencepiece
 from mbr_jax.errors import MbrError, parsing
 
 VOCABULARY = "spiece.model"
+SPACE = "▁"
 THREADED = 256
 """From this many texts on, starting threads pays."""
 
@@ -43,6 +44,9 @@ class SentencePiece:
     def digest(self) -> str:
         return hashlib.sha256(self.model).hexdigest()
 
+    def vocabulary(self) -> dict[str, int]:
+        return {piece: index for index, piece in enumerate(self._model.id_to_piece(list(range(self._size))))}
+
     def id_of(self, token: str) -> int | None:
         found = self._model.piece_to_id(token)
         return found if self._model.id_to_piece(found) == token else None
@@ -57,3 +61,11 @@ class SentencePiece:
             self._model.decode([token for token in tokens if token < self._size and token != self.unknown_id])
             for tokens in sequences
         ]
+
+    def cut(self, text: str) -> list[str]:
+        """An unknown piece keeps its spelling."""
+        return self._model.encode(text, out_type=str)
+
+    def join(self, pieces: list[str]) -> str:
+        """The pieces may be another model's, which this one passes on as they are."""
+        return self._model.decode_pieces(pieces).replace(SPACE, " ") if pieces else ""
