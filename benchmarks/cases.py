@@ -87,7 +87,7 @@ def _agree(ours: dict[str, Any], peer: dict[str, Any]) -> None:
 
 def _overlap(bench: Bench, name: str, title: str, peer_name: str, which: slice) -> Iterator[Row]:
     data = {"warm_up": bench.pools(slice(0, None, 2)), "pools": bench.pools(which)}
-    ours, peer = bench.ours("overlap", name=name, **data), bench.peer(name, **data)
+    ours, peer = bench.ours("utility", name=name, **data), bench.peer(name, **data)
     _agree(ours, peer)
     yield _row(f"{title} matrix, N=1000", "pairs", ours, peer_name, peer, "100×")
 
@@ -118,6 +118,42 @@ def bleurt(bench: Bench) -> Iterator[Row]:
         ours, peer = bench.ours("bleurt", **data), bench.peer("bleurt", **data)
     _agree(ours, peer)
     yield _row("BLEURT matrix, 12 layers, float32", "pairs", ours, "PyTorch", peer, "1.5×")
+
+
+def _metric(bench: Bench, name: str, work: str, peer_name: str, target: str, **data: Any) -> Row:
+    ours, peer = bench.ours("utility", name=name, **data), bench.peer(name, "peer_metrics", **data)
+    _agree(ours, peer)
+    print(f"{work}: our peak memory, loading included, was {ours['megabytes']:,.0f} MB", file=sys.stderr)
+    return _row(work, "texts" if name == "cometkiwi" else "pairs", ours, peer_name, peer, target)
+
+
+def ter(bench: Bench) -> Iterator[Row]:
+    data = {"warm_up": bench.pools(slice(0, 1), 40), "pools": bench.pools(slice(1, None, 6), 64)}
+    yield _metric(bench, "ter", "TER matrix, N=64", "mbrs", "", **data)
+
+
+def bertscore(bench: Bench) -> Iterator[Row]:
+    for size, which, target in ((256, slice(1, None, 6), "4×"), (1000, slice(2, 3), "10×")):
+        data = {"checkpoint": TOKENIZER, "layer": 9, "warm_up": bench.pools(slice(0, 1), 128)}
+        work = f"BERTScore matrix, mBERT, N={size}"
+        yield _metric(bench, "bertscore", work, "mbrs", target, pools=bench.pools(which, size), **data)
+
+
+def comet(bench: Bench) -> Iterator[Row]:
+    for name, work, size, target in (("comet", "COMET matrix", 256, "2×"), ("cometkiwi", "CometKiwi", 64, "")):
+        with tempfile.TemporaryDirectory() as folder:
+            bench.peer("save_comet", "peer_metrics", folder=folder, kiwi=name == "cometkiwi")
+            data = {"warm_up": bench.pools(slice(0, 1), size // 4), "pools": bench.pools(slice(1, None, 12), size)}
+            data |= {"checkpoint": folder, "source": bench.records[1].source}
+            yield _metric(bench, name, f"{work}, N={size}", "mbrs", target, **data)
+
+
+def metricx(bench: Bench) -> Iterator[Row]:
+    with tempfile.TemporaryDirectory() as folder:
+        bench.peer("save_metricx", "peer_metrics", folder=folder, tokenizer=MODEL)
+        data = {"warm_up": bench.pools(slice(0, 1), 4), "pools": bench.pools(slice(1, None, 12), 8)}
+        data |= {"checkpoint": folder, "source": bench.records[1].source}
+        yield _metric(bench, "metricx", "MetricX-24 large matrix, N=8", "PyTorch", "", **data)
 
 
 def memory(bench: Bench) -> Iterator[Row]:
@@ -224,6 +260,14 @@ def gpu_bleurt(bench: Bench) -> Iterator[Row]:
     yield _row("BLEURT-20 size, bfloat16, 64-token pairs", "pairs", ours, "PyTorch", peer, "7,000 and 2×")
 
 
+def gpu_encoded(bench: Bench) -> Iterator[Row]:
+    size = 2 if bench.smoke else 1000
+    data = {"warm_up": [_numerals(size, 33, 0)], "pools": [_numerals(size, 33, seed) for seed in (1, 2, 3)]}
+    for name, title in (("bertscore", "BERTScore"), ("comet", "COMET")):
+        ours = bench.ours("random_encoded", name=name, **data)
+        yield f"{title} matrix, bfloat16, N={size}, pairs/s", f"{ours['rate']:,.0f}", "", "", ""
+
+
 def gpu_sampling(bench: Bench) -> Iterator[Row]:
     count, size, length, batches = (2, 4, 4, [1, 2]) if bench.smoke else (32, 1000, 32, [1, 2, 4, 8])
     data = {"shape": BIG, "warm_up": _numerals(count, 30, 0), "sources": _numerals(count, 30, 1)}
@@ -247,5 +291,6 @@ def gpu_training(bench: Bench) -> Iterator[Row]:
 
 
 Case = Callable[[Bench], Iterator[Row]]
-CPU_CASES: list[Case] = [chrf, sbleu, sampling, bleurt, memory, commands, training, preparation, selection]
-GPU_CASES: list[Case] = [gpu_bleurt, gpu_sampling, gpu_training]
+CPU_CASES: list[Case] = [chrf, sbleu, ter, sampling, bleurt, bertscore, comet, metricx, memory, commands]
+CPU_CASES += [training, preparation, selection]
+GPU_CASES: list[Case] = [gpu_bleurt, gpu_encoded, gpu_sampling, gpu_training]

@@ -19,23 +19,32 @@ def machine() -> dict[str, Any]:
     return {"device": device.device_kind, "jax": jax.__version__, "gflops": 2 * size**3 / seconds / 1e9}
 
 
-def _matrices(utility: Any, warm_up: list[list[str]], pools: list[list[str]]) -> dict[str, Any]:
+def _matrices(
+    utility: Any, warm_up: list[list[str]], pools: list[list[str]], source: str | None = None
+) -> dict[str, Any]:
+    def matrix(pool: list[str]) -> np.ndarray:
+        return mbr_jax.utility_matrix(utility, pool, pool if utility.needs_reference else [""], source)
+
     for pool in warm_up:
-        mbr_jax.utility_matrix(utility, pool, pool)
-    runs = [timed(lambda pool=pool: mbr_jax.utility_matrix(utility, pool, pool)) for pool in pools]
+        matrix(pool)
+    runs = [timed(lambda pool=pool: matrix(pool)) for pool in pools]
     seconds = sum(seconds for seconds, _ in runs)
     return {"rate": sum(matrix.size for _, matrix in runs) / seconds, "corner": runs[0][1][:8, :8].tolist()}
 
 
-def overlap(name: str, warm_up: list[list[str]], pools: list[list[str]]) -> dict[str, Any]:
-    return _matrices(mbr_jax.load_utility(name), warm_up, pools)
+def utility(
+    name: str, warm_up: list[list[str]], pools: list[list[str]], source: str | None = None, **options: Any
+) -> dict[str, Any]:
+    """Shapes that the warm-up did not meet are compiled on the clock."""
+    result = _matrices(mbr_jax.load_utility(name, precision="float32", **options), warm_up, pools, source)
+    return result | {"megabytes": peak_megabytes()}
 
 
 def bleurt(checkpoint: str, warm_up: list[list[str]], pools: list[list[str]]) -> dict[str, Any]:
     """Shapes that the warm-up did not meet are compiled on the clock."""
     utility = mbr_jax.load_utility("bleurt", checkpoint=checkpoint, precision="float32")
     result = _matrices(utility, warm_up, pools)
-    lengths = [len(tokens) for pool in pools for tokens in utility.prepare(pool, None)]
+    lengths = [len(tokens) for pool in pools for tokens in utility.prepare(pool)]
     return result | {"gflops": result["rate"] * (2 * np.mean(lengths) + 3) * utility.flops_per_token / 1e9}
 
 
@@ -62,6 +71,12 @@ def random_bleurt(shape: dict[str, int], warm_up: list[list[str]], pools: list[l
     from benchmarks.random_models import bleurt_of
 
     return _matrices(bleurt_of(shape), warm_up, pools)
+
+
+def random_encoded(name: str, warm_up: list[list[str]], pools: list[list[str]]) -> dict[str, Any]:
+    from benchmarks import random_models
+
+    return _matrices(getattr(random_models, name)(), warm_up, pools, source=pools[0][0])
 
 
 def random_sampling(shape: dict[str, int], warm_up: list[str], sources: list[str], **options: int) -> dict[str, Any]:

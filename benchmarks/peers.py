@@ -12,10 +12,13 @@ from benchmarks.worker import rate, serve, timed, tuned
 CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def _matrices(matrix_of: Callable[[list[str]], Any], pools: list[list[str]]) -> dict[str, Any]:
+def matrices(matrix_of: Callable[[list[str]], Any], pools: list[list[str]]) -> dict[str, Any]:
     runs = [timed(lambda pool=pool: matrix_of(pool)) for pool in pools]
     corner = [[float(value) for value in row[:8]] for row in runs[0][1][:8]]
-    return {"rate": sum(len(pool) ** 2 for pool in pools) / sum(seconds for seconds, _ in runs), "corner": corner}
+    return {
+        "rate": sum(len(matrix) * len(matrix[0]) for _, matrix in runs) / sum(seconds for seconds, _ in runs),
+        "corner": corner,
+    }
 
 
 def chrf(warm_up: list[list[str]], pools: list[list[str]]) -> dict[str, Any]:
@@ -23,7 +26,7 @@ def chrf(warm_up: list[list[str]], pools: list[list[str]]) -> dict[str, Any]:
     import fastchrf
 
     fastchrf.pairwise_chrf([warm_up[0][:64]], [warm_up[0][:64]])
-    return _matrices(lambda pool: fastchrf.pairwise_chrf([pool], [pool])[0], pools)
+    return matrices(lambda pool: fastchrf.pairwise_chrf([pool], [pool])[0], pools)
 
 
 def sbleu(warm_up: list[list[str]], pools: list[list[str]]) -> dict[str, Any]:
@@ -33,8 +36,8 @@ def sbleu(warm_up: list[list[str]], pools: list[list[str]]) -> dict[str, Any]:
         metric = MetricBLEU(MetricBLEU.Config(smooth_method="add-k", smooth_value=1, num_workers=workers))
         return lambda pool: metric.pairwise_scores(pool, pool)
 
-    best, speeds = tuned({CORES, 2 * CORES, 8}, lambda workers: _matrices(scorer(workers), [warm_up[0][:200]])["rate"])
-    return _matrices(scorer(best), pools) | {"setting": f"{best} workers", "tried": speeds}
+    best, speeds = tuned({CORES, 2 * CORES, 8}, lambda workers: matrices(scorer(workers), [warm_up[0][:200]])["rate"])
+    return matrices(scorer(best), pools) | {"setting": f"{best} workers", "tried": speeds}
 
 
 def sampling(model: str, warm_up: list[str], sources: list[str], num_samples: int) -> dict[str, Any]:
@@ -116,7 +119,7 @@ def _cross_encoder(
         return torch.cat(scores).float().view(len(pool), len(pool)).T.cpu()
 
     def speed(texts: list[list[str]], batch_size: int) -> dict[str, Any]:
-        return _matrices(lambda pool: matrix(pool, batch_size), texts)
+        return matrices(lambda pool: matrix(pool, batch_size), texts)
 
     matrix(warm_up[0][:2], 4)
     best, speeds = tuned(batch_sizes, lambda size: speed(warm_up, size)["rate"])

@@ -9,10 +9,20 @@ from typing import Any
 
 from mbr_jax.errors import MbrError
 
-UTILITIES = ("chrf", "chrf++", "sbleu", "bleurt")
+QUALITY_ESTIMATORS = ("comet-qe", "cometkiwi", "metricx-qe")
+SOURCE_READERS = ("comet", "metricx", *QUALITY_ESTIMATORS)
+UTILITIES = ("chrf", "chrf++", "sbleu", "ter", "yisi", "bertscore", "bleurt", *SOURCE_READERS)
 DEFAULT_UTILITY = "chrf"
 DEFAULT_BLEURT = "lucadiliello/BLEURT-20"
-ALGORITHMS = ("exact",)
+MULTILINGUAL_BERT = "google-bert/bert-base-multilingual-cased"
+CHECKPOINTS = {
+    "bleurt": DEFAULT_BLEURT,
+    "comet": "Unbabel/wmt22-comet-da",
+    "comet-qe": "Unbabel/wmt20-comet-qe-da",
+    "cometkiwi": "Unbabel/wmt22-cometkiwi-da",
+    "metricx": "google/metricx-24-hybrid-large-v2p6",
+}
+ALGORITHMS = ("exact", "rerank")
 PRECISIONS = ("float32", "bfloat16")
 DEFAULT_NUM_SAMPLES = 64
 MAX_POOL_SIZE = 32_768
@@ -152,6 +162,10 @@ class Decoding:
     tile_size: int | None = None
     """Tokens per device in one call of a neural utility; texts a side for the n-gram utilities."""
     return_matrix: bool = False
+    qe_filter: Any = None
+    """A utility that needs no reference, or its name. Only the draws that it scores best take part in MBR."""
+    qe_keep: int | None = None
+    """How many draws that is. By default half of them."""
 
     def __post_init__(self) -> None:
         refuse_none(self)
@@ -160,11 +174,20 @@ class Decoding:
         check_switch("exclude_self", self.exclude_self)
         check_range("seed", self.seed, 0, 2**32 - 1)
         check_range("tile_size", self.tile_size, 1)
+        check_range("qe_keep", self.qe_keep, 1)
+        if self.qe_keep is not None and self.qe_filter is None:
+            raise MbrError("--qe-keep needs a --qe-filter, such as cometkiwi.")
+        if self.exclude_self and self.algorithm == "rerank":
+            raise MbrError("reranking scores no pair for --exclude-self to leave out; drop one.")
 
     @property
     def signature(self) -> str:
         own_pair = "excluded" if self.exclude_self else "included"
-        return signature_of({"algorithm": self.algorithm, "self": own_pair, "seed": self.seed})
+        fields = {"algorithm": self.algorithm, "self": own_pair, "seed": self.seed}
+        if self.qe_filter is not None:
+            name = getattr(self.qe_filter, "signature", self.qe_filter)
+            fields |= {"qe_filter": f"({name})", "qe_keep": self.qe_keep or "half"}
+        return signature_of(fields)
 
 
 def signature_of(fields: dict[str, Any]) -> str:

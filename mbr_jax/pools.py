@@ -3,7 +3,7 @@
 import dataclasses
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Float
@@ -108,6 +108,14 @@ class Choice(Candidate):
     """The utility of each candidate against each reference, repeats included, if asked for."""
 
 
+class Segment(NamedTuple):
+    """A translation to be scored."""
+
+    hypothesis: str
+    references: Sequence[str]
+    source: str | None
+
+
 @dataclasses.dataclass(frozen=True)
 class Scores:
     """Translations scored against references."""
@@ -115,6 +123,6 @@ class Scores:
     segments: list[float]
     mean: float
     corpus: float
-    """Corpus BLEU or chrF from summed statistics; for other utilities, the mean."""
+    """Corpus BLEU, chrF or TER from summed statistics; for other utilities, the mean."""
     pairs_truncated: int
     signature: str

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import mbr_jax
-from mbr_jax.utilities.base import TokenTable
+from mbr_jax.utilities.neural import Pairs, TokenTable
 from tests.helpers import DATA, devices, from_transformers, records
 
 FIXTURES = ["bleurt_wordpiece", "bleurt_rembert", "bleurt_wordpiece_port", "bleurt_rembert_port"]
@@ -46,8 +46,9 @@ def test_official_scores(name, shared):
 def test_official_token_ids(name, shared):
     utility = mbr_jax.load_utility("bleurt", checkpoint=shared / "fixtures" / name)
     for case in fixture_cases(shared, name):
-        table = TokenTable.of(utility.prepare([case["candidate"], case["reference"]], None))
-        (tokens,), (length,), (segments,) = utility.encode(table, np.array([0]), np.array([1]), utility.max_length)
+        table = TokenTable.of(utility.prepare([case["candidate"], case["reference"]]))
+        template = utility.template(table, Pairs(*np.array([[0], [1], [0]])))
+        (tokens,), (length,), (segments,) = utility.inputs(table, template, utility.max_length)
         assert (tokens[:length].tolist(), segments[:length].tolist()) == (case["input_ids"], case["segment_ids"])
 
 

@@ -111,7 +111,7 @@ def test_translate_is_sample_then_decode(t5):
 
 def test_the_signature_says_what_ran(bleurt):
     signature = mbr_jax.decode(["a"], bleurt, seed=7).signature
-    for part in ("utility:bleurt", f"checkpoint:{bleurt.name}", "precision:float32", "algorithm:exact", "seed:7"):
+    for part in ("utility:bleurt", f"checkpoint:{bleurt.origin}", "precision:float32", "algorithm:exact", "seed:7"):
         assert part in signature.split("|")
 
 

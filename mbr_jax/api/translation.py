@@ -4,19 +4,19 @@ import dataclasses
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from mbr_jax.api.decoding import as_utility, decode_stream
+from mbr_jax.api.decoding import decode_stream, set_up
 from mbr_jax.api.sampling import checked_sources, sample_stream
 from mbr_jax.devices import Layout
 from mbr_jax.generation.model import TranslationModel
 from mbr_jax.options import DEFAULT_UTILITY, Decoding, Generation
 from mbr_jax.pools import Choice, Pool
-from mbr_jax.utilities.base import Utility
+from mbr_jax.utilities.registry import Spec
 
 
 def translate(
     model: TranslationModel,
     sources: Iterable[str],
-    utility: Utility | str = DEFAULT_UTILITY,
+    utility: Spec = DEFAULT_UTILITY,
     *,
     layout: Layout | None = None,
     **options: Any,
@@ -32,13 +32,13 @@ def translate(
 def translate_stream(
     model: TranslationModel,
     sources: Iterable[str],
-    utility: Utility | str,
+    utility: Spec,
     generation: Generation,
     decoding: Decoding,
     layout: Layout | None = None,
 ) -> Iterator[tuple[Pool, Choice]]:
     """Like `translate`, but reads and yields as it goes, and keeps each pool beside its choice."""
-    utility = as_utility(utility, model.langs)
+    utility, decoding = set_up(utility, decoding, langs=model.langs)
     for pool, choice in decode_stream(sample_stream(model, sources, generation, layout), utility, decoding, layout):
         signature = f"{model.signature}|{generation.signature}|{choice.signature}"
         yield pool, dataclasses.replace(choice, signature=signature)

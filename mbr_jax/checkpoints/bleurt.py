@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from mbr_jax.checkpoints.bert import BUFFERS, bert_config, bert_name, bert_table
 from mbr_jax.checkpoints.folder import Folder
 from mbr_jax.checkpoints.pytorch import read_weights
 from mbr_jax.checkpoints.rename import import_network
@@ -18,38 +19,18 @@ from mbr_jax.nn.regressor import Regressor
 from mbr_jax.options import DEFAULT_BLEURT, check_range
 from mbr_jax.tokenizers.base import Tokenizer
 
-LAYER = "encoder.layer.{}"
-TABLE = {
-    "encoder.embedding.tokens": "embeddings.word_embeddings",
-    "encoder.embedding.positions": "embeddings.position_embeddings",
-    "encoder.embedding.segments": "embeddings.token_type_embeddings",
-    "encoder.embedding.norm": "embeddings.LayerNorm",
-    "encoder.embedding.projection": "encoder.embedding_hidden_mapping_in",
-    "encoder.blocks.attention.query": f"{LAYER}.attention.self.query",
-    "encoder.blocks.attention.key": f"{LAYER}.attention.self.key",
-    "encoder.blocks.attention.value": f"{LAYER}.attention.self.value",
-    "encoder.blocks.attention.out": f"{LAYER}.attention.output.dense",
-    "encoder.blocks.attention_norm": f"{LAYER}.attention.output.LayerNorm",
-    "encoder.blocks.feed_forward.up": f"{LAYER}.intermediate.dense",
-    "encoder.blocks.feed_forward.down": f"{LAYER}.output.dense",
-    "encoder.blocks.feed_forward_norm": f"{LAYER}.output.LayerNorm",
-    "pooler": "pooler.dense",
-    "head.{}": "head.{}",
-}
-# Applied in order, these bring the names of every format to those of `TABLE`.
+TABLE = bert_table("encoder.") | {"pooler": "pooler.dense", "head.{}": "head.{}"}
+# Applied in order before those of any BERT, these bring the names of every format to those of `TABLE`.
 SPELLINGS = (
     (r"/", "."),
-    (r"^(bert|bleurt|rembert)\.", ""),
     (r"\.layer_(\d+)\.", r".layer.\1."),
-    (r"\.(kernel|gamma)$", ".weight"),
-    (r"\.beta$", ".bias"),
+    (r"\.kernel$", ".weight"),
     (r"_embeddings$", "_embeddings.weight"),
     (r"embedding_projection", "embedding_hidden_mapping_in"),
     (r"^(classifier|dense)\.", "head.0."),
     (r"^dense_(\d+)\.", r"head.\1."),
 )
-IGNORED = r"global_step|embeddings\.(position|token_type)_ids"
-ACTIVATIONS = {"gelu": "gelu_erf", "gelu_new": "gelu_tanh", "gelu_pytorch_tanh": "gelu_tanh", "relu": "relu"}
+IGNORED = rf"global_step|{BUFFERS}"
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -101,7 +82,7 @@ def _read_tensors(folder: Folder, official: bool) -> dict[str, np.ndarray]:
 def _respelled(name: str) -> str:
     for pattern, replacement in SPELLINGS:
         name = re.sub(pattern, replacement, name)
-    return name
+    return bert_name(name)
 
 
 def _official_settings(folder: Folder) -> tuple[dict[str, Any], Tokenizer, int]:
@@ -119,8 +100,6 @@ def _transformers_settings(folder: Folder) -> tuple[dict[str, Any], Tokenizer, i
     kind = settings.get("model_type")
     if kind not in ("bleurt", "bert", "rembert"):
         raise MbrError(f"its model type is {kind!r}, not bleurt, bert or rembert; try {DEFAULT_BLEURT}.")
-    if settings.get("position_embedding_type", "absolute") != "absolute":
-        raise MbrError("its position embeddings are not absolute, as those of BLEURT are.")
     options = folder.json("tokenizer_config.json") if folder.has("tokenizer_config.json") else {}
     wordpiece = kind != "rembert" and not folder.has("spm.model", "sentencepiece.model")
     tokenizer: Tokenizer
@@ -142,27 +121,10 @@ def _transformers_settings(folder: Folder) -> tuple[dict[str, Any], Tokenizer, i
 
 
 def _config(settings: dict[str, Any], precision: str, gelu: str | None) -> TransformerConfig:
-    activation = settings.get("hidden_act", "gelu")
-    if activation not in ACTIVATIONS:
-        raise MbrError(f"its hidden_act is {activation!r}; supported are {', '.join(ACTIVATIONS)}.")
-    if gelu and activation == "relu":
+    config = bert_config(settings, precision)
+    if gelu and config.activation == "relu":
         raise MbrError("it has no GELU; drop that option.")
     # By "gelu" the official code means the tanh form, and the ports' weights were trained with it.
-    if gelu is None and activation == "gelu" and settings["model_type"] == "bleurt":
+    if gelu is None and config.activation == "gelu_erf" and settings["model_type"] == "bleurt":
         gelu = "tanh"
-    return TransformerConfig(
-        vocab_size=int(settings["vocab_size"]),
-        width=int(settings["hidden_size"]),
-        hidden_size=int(settings["intermediate_size"]),
-        num_heads=int(settings["num_attention_heads"]),
-        head_size=int(settings["hidden_size"] // settings["num_attention_heads"]),
-        num_layers=int(settings["num_hidden_layers"]),
-        activation=f"gelu_{gelu}" if gelu else ACTIVATIONS[activation],  # type: ignore[arg-type]
-        norm_first=False,
-        norm_epsilon=float(settings.get("layer_norm_eps", 1e-12)),
-        positions="learned",
-        max_positions=int(settings["max_position_embeddings"]),
-        embedding_size=settings.get("embedding_size") or settings.get("input_embedding_size"),
-        num_segments=int(settings.get("type_vocab_size", 2)),
-        dtype=precision,
-    )
+    return dataclasses.replace(config, activation=f"gelu_{gelu}") if gelu else config  # type: ignore[arg-type]

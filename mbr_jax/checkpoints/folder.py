@@ -72,6 +72,14 @@ def find_folder(checkpoint: str | os.PathLike[str], parts: tuple[Part, ...] = (C
     return _from_hub(name, parts)
 
 
+def find_base(folder: Folder, name: str, parts: tuple[Part, ...]) -> Folder:
+    """The `parts` that a checkpoint borrows from the model `name`: in its own folder, beside it, or by that name."""
+    places = [folder]
+    if isinstance(folder.root, Path):
+        places.append(Folder(name, folder.root.resolve().parent / PurePosixPath(name).name))
+    return next((place for place in places if all(map(place.supplies, parts))), None) or find_folder(name, parts)
+
+
 def _inside_zip(path: Path) -> Traversable:
     with parsing(path.name):
         archive = zipfile.ZipFile(path)

@@ -24,6 +24,7 @@ STORAGES = {
     "BFloat16Storage": np.dtype(ml_dtypes.bfloat16),
     "LongStorage": np.dtype("int64"),
     "IntStorage": np.dtype("int32"),
+    "ByteStorage": np.dtype("uint8"),
     "BoolStorage": np.dtype("bool"),
 }
 LEGACY_MAGIC = 0x1950A86A20F9469CFC6C
@@ -56,11 +57,24 @@ class _View(NamedTuple):
     strides: tuple[int, ...]
 
 
-class _Unpickler(pickle.Unpickler):
-    """Builds plain containers and descriptions of tensors, and refuses every other name."""
+class _Inert(dict):
+    """Stands for any other object, and drops what it is built from."""
 
-    def __init__(self, file: IO[bytes]):
+    __hash__ = object.__hash__  # type: ignore[assignment]
+
+    def __init__(self, *_: Any, **__: Any) -> None: ...
+
+    def __setstate__(self, *_: Any) -> None: ...
+
+    append = extend = add = __setstate__
+
+
+class _Unpickler(pickle.Unpickler):
+    """Builds plain containers and descriptions of tensors. Every other name is refused or, if `lenient`, inert."""
+
+    def __init__(self, file: IO[bytes], lenient: bool = False):
         super().__init__(file)
+        self.lenient = lenient
         self.dtypes: dict[str, np.dtype] = {}
 
     def find_class(self, module: str, name: str) -> Any:
@@ -72,6 +86,8 @@ class _Unpickler(pickle.Unpickler):
             return lambda storage, offset, shape, strides, *_: _View(storage, offset, shape, strides)
         if (module, name) == ("torch._utils", "_rebuild_parameter"):
             return lambda view, *_: view
+        if self.lenient:
+            return type(name, (_Inert,), {})
         raise MbrError(
             f"its weights file asks to run {module}.{name}, which is never done. Save the weights as safetensors."
         )
@@ -82,11 +98,17 @@ class _Unpickler(pickle.Unpickler):
         return key
 
 
-def read_pickle(path: Traversable) -> dict[str, np.ndarray]:
+def read_lightning(path: Traversable) -> dict[str, np.ndarray]:
+    """Beside the weights, such a file holds whatever objects its trainer had."""
+    return read_pickle(path, "state_dict")
+
+
+def read_pickle(path: Traversable, entry: str | None = None) -> dict[str, np.ndarray]:
     with path.open("rb") as file:
         is_zip = file.read(2) == b"PK"
         file.seek(0)
-        views, storage = (_open_zip if is_zip else _open_legacy)(file)
+        views, storage = (_open_zip if is_zip else _open_legacy)(file, entry is not None)
+        views = views if entry is None else views[entry]
         storages = {key: storage(key) for key in dict.fromkeys(view.storage for view in views.values())}
     return {name: _tensor(storages[view.storage], view) for name, view in views.items()}
 
@@ -97,19 +119,19 @@ def _tensor(storage: np.ndarray, view: _View) -> np.ndarray:
     return np.ndarray(view.shape, storage.dtype, storage.view(np.uint8), view.offset * storage.itemsize, strides)
 
 
-def _open_zip(file: IO[bytes]) -> tuple[dict[str, _View], Callable[[str], np.ndarray]]:
+def _open_zip(file: IO[bytes], lenient: bool) -> tuple[Any, Callable[[str], np.ndarray]]:
     archive = zipfile.ZipFile(file)
     root = archive.namelist()[0].partition("/")[0]
-    unpickler = _Unpickler(io.BytesIO(archive.read(f"{root}/data.pkl")))
+    unpickler = _Unpickler(io.BytesIO(archive.read(f"{root}/data.pkl")), lenient)
     return unpickler.load(), lambda key: np.frombuffer(archive.read(f"{root}/data/{key}"), unpickler.dtypes[key])
 
 
-def _open_legacy(file: IO[bytes]) -> tuple[dict[str, _View], Callable[[str], np.ndarray]]:
+def _open_legacy(file: IO[bytes], lenient: bool) -> tuple[Any, Callable[[str], np.ndarray]]:
     """Before PyTorch 1.6: five pickles, then each storage behind its number of elements."""
     magic, _protocol, _system = (_Unpickler(file).load() for _ in range(3))
     if magic != LEGACY_MAGIC:
         raise ValueError("not a PyTorch file")
-    unpickler = _Unpickler(file)
+    unpickler = _Unpickler(file, lenient)
     views, storages = unpickler.load(), {}
     for key in _Unpickler(file).load():
         dtype = unpickler.dtypes[key]

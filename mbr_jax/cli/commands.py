@@ -1,13 +1,16 @@
 """The commands. Each checks all its input, then streams it through the Python interface."""
 
 import contextlib
+import dataclasses
+import functools
+import itertools
 import time
 from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import mbr_jax
-from mbr_jax.api.decoding import check_pool
-from mbr_jax.api.scoring import Tally
+from mbr_jax.api.decoding import check_plan, check_pool, set_up, supported
+from mbr_jax.api.scoring import Tally, for_scoring, refuse_unread
 from mbr_jax.cli.settings import Files, Settings
 from mbr_jax.errors import MbrError, located
 from mbr_jax.files.candidates import CandidateFiles
@@ -15,10 +18,10 @@ from mbr_jax.files.lines import TextFile, is_json
 from mbr_jax.files.output import line_writer, matrix_writer
 from mbr_jax.files.pair_files import PairFiles
 from mbr_jax.files.pool_file import choice_record, pool_record
+from mbr_jax.options import DEFAULT_UTILITY
 from mbr_jax.pools import Choice, Pool, as_texts
 from mbr_jax.progress import logger, progress_bar
-from mbr_jax.utilities.base import BlockUtility
-from mbr_jax.utilities.registry import SUPPORTED
+from mbr_jax.utilities.base import Utility
 
 if TYPE_CHECKING:
     from mbr_jax.generation.model import TranslationModel
@@ -29,11 +32,9 @@ Item = TypeVar("Item")
 def translate(settings: Settings) -> None:
     _choices_as_json(settings)
     sources = TextFile(settings.files.only_input)
+    check_plan(settings.utility, settings.decoding, has_source=True)
     model, count = _model_for(sources, settings)
-    options: dict[str, Any] = {"langs": model.langs} | settings.utility
-    if "precision" in SUPPORTED.get(options.get("name", ""), ()):
-        options.setdefault("precision", settings.model.get("precision"))
-    utility = mbr_jax.load_utility(**options)
+    settings, utility = _set_up(settings, langs=model.langs, precision=settings.model.get("precision"))
     sampled = f"{model.signature}|{settings.generation.signature}"
     results = mbr_jax.translate_stream(model, sources, utility, settings.generation, settings.decoding)
     _write_choices(results, count, settings, f"{sampled}|{utility.signature}", sampled)
@@ -58,12 +59,16 @@ def decode(settings: Settings) -> None:
         pseudo_references=files.pseudo_references,
         num_references=files.num_references,
     )
-    utility = mbr_jax.load_utility(**settings.utility)
+    for where, pool in itertools.islice(pools, 1):
+        check_plan(settings.utility, settings.decoding, has_source=True)
+        with located(where):
+            check_plan(settings.utility, settings.decoding, has_source=pool.source is not None)
+    settings, utility = _set_up(settings)
     count = 0
     for where, pool in pools:
         count += 1
         with located(where):
-            check_pool(pool, settings.decoding)
+            check_pool(pool, utility, settings.decoding)
             utility.check(list(dict.fromkeys(pool.candidates + pool.references)))
             if not as_json and "\n" in "".join(pool.candidates):
                 raise MbrError("a candidate has a line break, which would shift later lines; use --format jsonl.")
@@ -73,26 +78,38 @@ def decode(settings: Settings) -> None:
 
 def score(settings: Settings) -> None:
     files = settings.files
-    segments = PairFiles(files.only_input, files.references)
-    count = sum(1 for _ in segments)
+    pairs = PairFiles(files.only_input, files.references, files.source)
+    count = sum(1 for _ in pairs.segments())
     if not count:
         raise MbrError(f"{files.only_input} has no segments to score.")
-    utility = mbr_jax.load_utility(**settings.utility)
+    utility = for_scoring(settings.utility, pairs.has_references, pairs.has_sources)
+    refuse_unread(utility, bool(files.references))
+    segments = functools.partial(pairs.segments, references=utility.needs_reference, source=utility.needs_source)
     tally = Tally(utility, settings.decoding.tile_size)
-    tally.check(segments)
+    tally.check(segments())
     as_json = _as_json(files)
     with line_writer(files.output) as write:
-        for value in _tracked(tally.stream(segments), count, utility.signature):
+        for value in _tracked(tally.stream(segments()), count, utility.signature):
             if not files.corpus:
                 write({"score": value, "signature": utility.signature} if as_json else f"{value:.6f}")
         summary = tally.summary()
         if files.corpus:
             write(summary if as_json else f"{summary['corpus']:.6f}")
-    mean = f", mean of segments {summary['mean']:.4f}" if isinstance(utility, BlockUtility) else ""
+    mean = f", mean of segments {summary['mean']:.4f}" if abs(summary["mean"] - summary["corpus"]) > 1e-5 else ""
     logger.info(f"Corpus score {summary['corpus']:.4f}{mean}")
 
 
 COMMANDS: dict[str, Callable[[Settings], None]] = {run.__name__: run for run in (translate, sample, decode, score)}
+
+
+def _set_up(settings: Settings, **defaults: Any) -> tuple[Settings, Utility]:
+    """A QE filter has the utility's precision."""
+    shared = defaults | {name: settings.utility[name] for name in ("langs", "precision") if name in settings.utility}
+    own = {name: value for name, value in settings.utility.items() if name != "precision"}
+    if not supported(settings.decoding.qe_filter or DEFAULT_UTILITY, {"precision": None}):
+        own = settings.utility
+    utility, decoding = set_up(own, settings.decoding, **shared)
+    return dataclasses.replace(settings, decoding=decoding), utility
 
 
 def _model_for(sources: TextFile, settings: Settings) -> tuple["TranslationModel", int]:

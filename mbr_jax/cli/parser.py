@@ -11,7 +11,6 @@ from mbr_jax.version import __version__
 
 
 def _model_flags(parser: argparse.ArgumentParser, *, with_utility: bool) -> None:
-    shared = "load_utility" if with_utility else ""
     model = Section(parser, "model", "load_model")
     model.add(
         "-m --model",
@@ -19,7 +18,7 @@ def _model_flags(parser: argparse.ArgumentParser, *, with_utility: bool) -> None
         name="name",
         metavar="MODEL",
     )
-    model.add("--langs", "the language pair, such as en-de", metavar="PAIR", to=shared)
+    model.add("--langs", "the language pair, such as en-de", metavar="PAIR")
     model.add("--prefix", "text to put before each source, instead of the pair's", metavar="TEXT")
     model.add("--vocabulary", "the SentencePiece model of a T5X checkpoint")
     model.add("--precision", "of the networks (float32 on CPU, else bfloat16)", choices=options.PRECISIONS)
@@ -40,15 +39,39 @@ def _model_flags(parser: argparse.ArgumentParser, *, with_utility: bool) -> None
 
 def _utility_flags(parser: argparse.ArgumentParser, *, with_model: bool) -> None:
     utility = Section(parser, "utility", "load_utility")
-    utility.add("-u --utility", f"({options.DEFAULT_UTILITY})", name="name", choices=options.UTILITIES)
-    utility.add("--checkpoint", f"BLEURT's folder, zip or hub id ({options.DEFAULT_BLEURT})", metavar="WHERE")
+    utility.add(
+        "-u --utility",
+        f"{', '.join(options.UTILITIES)}; one of them as NAME=CHECKPOINT; or your own FILE.py:FUNCTION "
+        f"({options.DEFAULT_UTILITY}). Repeat the flag for an ensemble",
+        name="name",
+        metavar="NAME",
+        action="append",
+    )
+    utility.add("--weights", "of an ensemble's sum, such as 0.01,1 (the mean rank)", type=_numbers, metavar="X,X")
+    utility.add("--checkpoint", "a neural utility's folder, zip or hub id (its published one)", metavar="WHERE")
+    utility.add("--base-model", "where comet and metricx find their tokenizer (the hub)", metavar="WHERE")
     if not with_model:
-        utility.add("--precision", "of BLEURT (float32 on CPU, else bfloat16)", choices=options.PRECISIONS)
-        utility.add("--langs", "the language pair, such as en-zh; picks sbleu's tokenizer", metavar="PAIR")
+        utility.add("--precision", "of the networks (float32 on CPU, else bfloat16)", choices=options.PRECISIONS)
+        utility.add("--langs", "the language pair, such as en-zh; for sbleu, yisi and bertscore", metavar="PAIR")
+    utility.add("--max-pair-length", "tokens of a neural utility's input (the checkpoint's limit)", type=int)
     utility.add("--tokenize", "a sacrebleu tokenizer for sbleu (the language's)", metavar="NAME")
     utility.add("--lowercase", "ignore case in chrf, chrf++ and sbleu", action="store_true")
-    utility.add("--max-pair-length", "tokens of a BLEURT pair (the checkpoint's limit)", type=int)
     utility.add("--gelu", "tanh as the official BLEURT, or erf as its ports", choices=("tanh", "erf"))
+    utility.add("--layer", "the layer that yisi and bertscore compare (the model's usual one)", type=int)
+    # Where there is a model, --alpha is beam search's.
+    alpha = "--f-alpha" if with_model else "--f-alpha --alpha"
+    utility.add(alpha, "the weight of recall (yisi: 0.7; bertscore: 0.5)", name="alpha", type=float)
+    utility.add("--ngram", "the length of the n-grams that yisi matches (1)", type=int)
+    utility.add("--idf", "target-language text, from which yisi and bertscore weigh tokens (all alike)")
+    utility.add("--lower-is-better", "your function returns an error", action="store_true")
+    utility.add("--workers", "processes for ter and your function (one a core)", type=int)
+
+
+def _numbers(text: str) -> list[float]:
+    try:
+        return [float(number) for number in text.split(",")]
+    except ValueError:
+        raise argparse.ArgumentTypeError("give numbers with commas between them, such as 0.01,1") from None
 
 
 def _choice_flags(parser: argparse.ArgumentParser, files: Section) -> Section:
@@ -58,7 +81,10 @@ def _choice_flags(parser: argparse.ArgumentParser, files: Section) -> Section:
     choice.add("-a --algorithm", f"({Decoding.algorithm})", choices=options.ALGORITHMS)
     choice.add("--nbest", f"list this many distinct texts, best first ({Decoding.nbest})", type=int)
     choice.add("--exclude-self", "leave out each sample's pair with itself", action="store_true")
-    choice.add("--tile-size", "tokens per device and call of BLEURT; trades memory for speed", type=int)
+    estimators = ", ".join(options.QUALITY_ESTIMATORS)
+    choice.add("--qe-filter", f"first drop the worst draws by {estimators}; named as with -u", metavar="NAME")
+    choice.add("--qe-keep", "the draws that pass the filter (half)", type=int)
+    choice.add("--tile-size", "tokens per device and call of a neural utility; trades memory for speed", type=int)
     return choice
 
 
@@ -106,6 +132,7 @@ def build_parser() -> argparse.ArgumentParser:
         mbr-jax decode pools.jsonl -u bleurt --nbest 5
         mbr-jax decode candidates.txt -n 1000 -s news.en
         mbr-jax decode system1.de system2.de system3.de -u chrf++
+        mbr-jax decode pools.jsonl -u cometkiwi -a rerank
         """,
     )
     files.add("-n --num-candidates", "consecutive lines a source, in text files", type=int)
@@ -126,9 +153,10 @@ def build_parser() -> argparse.ArgumentParser:
         """,
     )
     files.add("-r --references", "one a line; repeat the flag for several", action="append")
+    files.add("-s --source", "the sources, one a line, for the utilities that read them")
     files.add("--corpus", "write the corpus score instead of a score a segment", action="store_true")
     files.add("--format", "(text; jsonl if -o ends in .jsonl)", choices=FORMATS)
     _utility_flags(own, with_model=False)
-    Section(own, "speed", "decode").add("--tile-size", "tokens per device and call of BLEURT", type=int)
+    Section(own, "speed", "decode").add("--tile-size", "tokens per device and call of a neural utility", type=int)
     add_training_commands(commands)
     return parser

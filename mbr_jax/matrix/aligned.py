@@ -6,30 +6,25 @@ from collections.abc import Sequence
 import numpy as np
 from jaxtyping import Float
 
-from mbr_jax.matrix.matrix import check_finite
-from mbr_jax.matrix.pairs import score_pairs
-from mbr_jax.matrix.scorer import Scorer
-from mbr_jax.progress import progress_bar
-from mbr_jax.utilities.base import BlockUtility, CrossEncoder
+from mbr_jax.matrix.matrix import UtilityMatrix
+from mbr_jax.matrix.scorer import Request, Scorer
+from mbr_jax.pools import Segment
+from mbr_jax.utilities.base import BlockUtility
 
 
 def score_aligned(
-    scorer: Scorer, hypotheses: Sequence[str], references: Sequence[Sequence[str]]
-) -> tuple[Float[np.ndarray, " N"], Float[np.ndarray, " S"], int]:
-    """The scores, the utility's corpus statistics if it has any, and the number of pairs cut short.
-
-    A cross-encoder counts the best of several references.
-    """
-    utility, count = scorer.utility, len(hypotheses)
-    texts = [*hypotheses, *itertools.chain(*references)]
-    utility.check(texts)
+    scorer: Scorer, segments: Sequence[Segment]
+) -> tuple[Float[np.ndarray, " N"], Float[np.ndarray, " S"], int, int]:
+    """The scores, the utility's corpus statistics, the pairs scored, and how many of them were cut short."""
+    utility = scorer.utility
+    hypotheses = [segment.hypothesis for segment in segments]
+    references = list(zip(*(segment.references for segment in segments), strict=True))
     if isinstance(utility, BlockUtility):
-        return *utility.evaluate(hypotheses, references), 0
-    assert isinstance(utility, CrossEncoder)
-    refs = np.arange(count, len(texts))
-    with progress_bar(len(refs), "pairs") as bar:
-        scores, truncated = score_pairs(
-            utility, utility.prepare(texts, None), refs % count, refs, scorer.layout, scorer.tile_size, bar.update
-        )
-    check_finite(scores, utility)
-    return scores.reshape(-1, count).max(axis=0), np.zeros(0), int(truncated.sum())
+        utility.check([*hypotheses, *itertools.chain(*references)])
+        return *utility.evaluate(hypotheses, references), len(hypotheses) * len(references), 0
+    matrices = [UtilityMatrix(utility, [hypothesis], own or [""], source) for hypothesis, own, source in segments]
+    scores = np.concatenate(
+        scorer.fill([Request(matrix, matrix.row_of_draw, matrix.column_of_draw) for matrix in matrices])
+    )
+    scored, truncated = np.sum([matrix.work for matrix in matrices], axis=0).tolist()
+    return *utility.over_references(scores.T, hypotheses, references), scored, truncated

@@ -8,18 +8,25 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from mbr_jax.errors import MbrError
-from mbr_jax.utilities.base import Utility
+from mbr_jax.utilities.base import Utility, missing_source
+from mbr_jax.utilities.ensemble import Ensemble
 
 
 class UtilityMatrix:
     """Rows are the distinct hypotheses in order of first appearance; columns, the distinct references."""
 
     def __init__(self, utility: Utility, hypotheses: Sequence[str], references: Sequence[str], source: str | None):
-        self.utility, self.source = utility, source
+        self.utility = utility
         numbers: dict[str, int] = {}
         self.row_of_draw = np.array([numbers.setdefault(text, len(numbers)) for text in hypotheses], np.intp)
         height = len(numbers)
-        texts_drawn = np.array([numbers.setdefault(text, len(numbers)) for text in references], np.intp)
+        if utility.needs_source and source is None:
+            raise missing_source(utility.name)
+        against = references if utility.needs_reference else [source or ""] * len(references)
+        texts_drawn = np.array([numbers.setdefault(text, len(numbers)) for text in against], np.intp)
+        if not isinstance(utility, Ensemble):
+            utility.check(list(numbers))
+        self.source_text = numbers.setdefault(source or "", len(numbers)) if utility.needs_source else None
         self.texts = list(numbers)
         """Row i is text i."""
         self.text_of_column, self.column_of_draw, self.column_counts = np.unique(
@@ -28,11 +35,20 @@ class UtilityMatrix:
         self.values = np.full((height, len(self.text_of_column)), np.nan, np.float32)
         """NaN until scored."""
         self.pairs_scored = self.pairs_truncated = 0
-        utility.check(self.texts)
+        self.encodings: list[Any] = []
+        """Of each text, once a bi-encoder has run."""
+        members = utility.members if isinstance(utility, Ensemble) else ()
+        self.members = [UtilityMatrix(member, hypotheses, references, source) for member in members]
 
     @functools.cached_property
     def prepared(self) -> Any:
-        return self.utility.prepare(self.texts, self.source)
+        return self.utility.prepare(self.texts)
+
+    @property
+    def work(self) -> tuple[int, int]:
+        """The pairs scored, by all members of an ensemble together, and how many of them were cut."""
+        parts = [(self.pairs_scored, self.pairs_truncated), *(member.work for member in self.members)]
+        return sum(scored for scored, _ in parts), sum(cut for _, cut in parts)
 
     def read(self, rows: Int[np.ndarray, " H"], columns: Int[np.ndarray, " R"]) -> Float[np.ndarray, "H R"]:
         return self.values[_rectangle(rows, columns)]

@@ -1,6 +1,7 @@
-"""The transformer encoder: BERT, RemBERT, and the first half of a translation model."""
+"""The transformer encoder: BERT, RoBERTa, RemBERT, and the first half of a translation model."""
 
 import functools
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
@@ -20,8 +21,9 @@ from mbr_jax.nn.rows import Rows
 class Encoder(nnx.Module):
     """Its layers are stacked on a leading axis and scanned, so depth adds no compilation time."""
 
-    def __init__(self, config: TransformerConfig, rngs: nnx.Rngs):
-        self.config = config
+    def __init__(self, config: TransformerConfig, rngs: nnx.Rngs, *, padding_id: int | None = None):
+        """With `padding_id`, positions are RoBERTa's: that token stands at its id, and the others count on from it."""
+        self.config, self.padding_id = config, padding_id
         self.embedding = Embedding(config, rngs)
         if config.positions == "relative":
             self.relative_bias = RelativeBias(config, rngs, bidirectional=True)
@@ -40,18 +42,28 @@ class Encoder(nnx.Module):
     ) -> Float[Array, "B T D"]:
         """With `keep`, returns that many leading tokens, and skips the last layer's work on the rest."""
         config = self.config
-        positions = jnp.arange(tokens.shape[1])[None]
-        mix = self._mix((positions < lengths[:, None])[:, None])
+        x, mix = self._start(tokens, lengths, segments)
 
         def block(layer: int | Int[Array, ""]) -> Block:
             return jax.tree.map(lambda stacked: stacked[layer], self.blocks)
 
-        x = self.embedding(tokens, positions, segments)
         full_layers = config.num_layers - (keep is not None)
         x = jax.lax.fori_loop(0, full_layers, lambda layer, x: block(layer)(x, mix), x)
         if keep is not None:
             x = block(full_layers)(x, mix, keep=keep)
         return self.norm(x) if config.norm_first else x
+
+    def summaries(
+        self, tokens: Int[Array, "B T"], lengths: Int[Array, " B"], summarise: Callable[[Array], Array]
+    ) -> Float[Array, "L B D"]:
+        """What `summarise` makes of the embeddings and of each layer's output."""
+        first, mix = self._start(tokens, lengths, None)
+
+        def layer(x: Array, block: Block) -> tuple[Array, Array]:
+            x = block(x, mix)
+            return x, summarise(x)
+
+        return jnp.concatenate([summarise(first)[None], jax.lax.scan(layer, first, self.blocks)[1]])
 
     def packed(self, rows: Rows, mode: Mode) -> Float[Array, "B T D"]:
         """For training. The layers are unrolled, since a scan would copy all that it keeps for the gradient."""
@@ -61,6 +73,16 @@ class Encoder(nnx.Module):
         for number, weights in enumerate(zip(*map(jnp.unstack, stacks), strict=True), 1):
             x = jax.tree.unflatten(structure, weights)(x, mix, mode=mode.at(number))
         return self.norm(x) if self.config.norm_first else x
+
+    def _start(
+        self, tokens: Int[Array, "B T"], lengths: Int[Array, " B"], segments: Int[Array, "B T"] | None
+    ) -> tuple[Float[Array, "B T D"], Mix]:
+        positions = jnp.arange(tokens.shape[1])[None]
+        mix = self._mix((positions < lengths[:, None])[:, None])
+        if self.padding_id is not None:
+            counted = tokens != self.padding_id
+            positions = counted.cumsum(axis=1) * counted + self.padding_id
+        return self.embedding(tokens, positions, segments), mix
 
     def _mix(self, visible: Bool[Array, "B #T T"]) -> Mix:
         bias = self.relative_bias.square(visible.shape[-1]) if self.config.positions == "relative" else None

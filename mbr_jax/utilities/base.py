@@ -1,32 +1,60 @@
-"""What the matrix needs from a utility. Higher is better, and no utility is taken to be symmetric.
+"""What the matrix needs from a utility. None is taken to be symmetric, and each keeps its usual scale.
 
-A utility prepares each distinct text of a segment once; after that, texts are indices into that list.
+A utility prepares each distinct text of a segment once, the source among them; after that, texts are indices.
 """
 
 import abc
-import dataclasses
-from collections.abc import Callable, Sequence
-from typing import Any, Generic, Self, TypeVar
+from collections.abc import Sequence
+from typing import Generic, TypeVar
 
 import numpy as np
-from jaxtyping import Array, Float, Int
+from jaxtyping import Float, Int
 
-from mbr_jax.devices import Layout, Placed
+from mbr_jax.devices import Layout
+from mbr_jax.errors import MbrError
+from mbr_jax.options import QUALITY_ESTIMATORS
 
 Prepared = TypeVar("Prepared")
+Evaluation = tuple[Float[np.ndarray, " N"], Float[np.ndarray, " S"]]
+"""Each hypothesis's score against its own references, and statistics that add up over a corpus."""
 
 
 class Utility(abc.ABC, Generic[Prepared]):
+    name: str
+    lower_is_better = False
+    needs_source = False
+    needs_reference = True
+    """False for quality estimation. The matrix then has one column, whose text is the source."""
+
     @property
     @abc.abstractmethod
     def signature(self) -> str:
         """All that the scores depend on besides the texts."""
 
+    @property
+    def sign(self) -> int:
+        return -1 if self.lower_is_better else 1
+
     def check(self, texts: Sequence[str]) -> None:
         """Raises if these texts cannot be scored rightly. Cheap, since it runs before any work."""
 
     @abc.abstractmethod
-    def prepare(self, texts: Sequence[str], source: str | None) -> Prepared: ...
+    def prepare(self, texts: Sequence[str]) -> Prepared: ...
+
+    def without_reference(self) -> "Utility":
+        if self.needs_reference:
+            raise MbrError(f"{self.name} needs a reference; those that do not are {', '.join(QUALITY_ESTIMATORS)}.")
+        return self
+
+    def over_references(
+        self, scores: Float[np.ndarray, "R N"], hypotheses: Sequence[str], references: Sequence[Sequence[str]]
+    ) -> Evaluation:
+        """By default the best reference counts, and a corpus has the mean score."""
+        best = self.sign * (self.sign * scores).max(axis=0)
+        return best, np.array([best.sum(dtype=np.float64), len(best)])
+
+    def corpus_score(self, statistics: Float[np.ndarray, " S"]) -> float:
+        return float(statistics[0] / statistics[1])
 
 
 class BlockUtility(Utility[Prepared]):
@@ -39,51 +67,10 @@ class BlockUtility(Utility[Prepared]):
         """Neither side repeats a text."""
 
     @abc.abstractmethod
-    def evaluate(
-        self, hypotheses: Sequence[str], references: Sequence[Sequence[str]]
-    ) -> tuple[Float[np.ndarray, " N"], Float[np.ndarray, " S"]]:
-        """Each hypothesis's score against its own references, and statistics that add up over a corpus."""
-
-    @abc.abstractmethod
-    def corpus_score(self, statistics: Float[np.ndarray, " S"]) -> float: ...
+    def evaluate(self, hypotheses: Sequence[str], references: Sequence[Sequence[str]]) -> Evaluation: ...
 
 
-@dataclasses.dataclass(frozen=True)
-class TokenTable:
-    """The token ids of many texts, end to end."""
-
-    tokens: Int[np.ndarray, " M"]
-    starts: Int[np.ndarray, " N"]
-    lengths: Int[np.ndarray, " N"]
-
-    @classmethod
-    def of(cls, sequences: Sequence[Sequence[int]]) -> Self:
-        lengths = np.array([len(tokens) for tokens in sequences], np.int32)
-        # One spare token keeps the start of an empty last text inside the table.
-        tokens = np.array([*(token for tokens in sequences for token in tokens), 0], np.int32)
-        return cls(tokens, np.cumsum(lengths) - lengths, lengths)
-
-
-class CrossEncoder(Utility[list[tuple[int, ...]]]):
-    """Runs a network on each pair, so every token of padding costs as much as a real one."""
-
-    network: Placed
-    max_length: int
-    flops_per_token: int
-
-    @abc.abstractmethod
-    def pair_lengths(
-        self, table: TokenTable, hyps: Int[np.ndarray, " P"], refs: Int[np.ndarray, " P"]
-    ) -> Int[np.ndarray, " P"]:
-        """The tokens of each pair before it is cut to `max_length`."""
-
-    @abc.abstractmethod
-    def encode(
-        self, table: TokenTable, hyps: Int[np.ndarray, " P"], refs: Int[np.ndarray, " P"], width: int
-    ) -> tuple[np.ndarray, ...]:
-        """The network's inputs, a row per pair, padded to `width` tokens."""
-
-    @staticmethod
-    @abc.abstractmethod
-    def forward(network: Callable[[], Any], *inputs: Array) -> Float[Array, " P"]:
-        """Jitted."""
+def missing_source(name: str) -> MbrError:
+    return MbrError(
+        f'{name} needs the source: give it with -s, as "source" in JSON Lines, or as an argument in Python.'
+    )

@@ -4,20 +4,22 @@ from collections.abc import Callable, Sequence
 
 import jax
 import numpy as np
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Float
 
 from mbr_jax.checkpoints.bleurt import BleurtCheckpoint
 from mbr_jax.devices import Placed
 from mbr_jax.nn.regressor import Regressor
 from mbr_jax.options import signature_of
-from mbr_jax.utilities.base import CrossEncoder, TokenTable
+from mbr_jax.utilities.neural import CrossEncoder, Pairs, Template, Tokens, TokenTable, length_of
 
 SPECIAL_TOKENS = 3
 
 
 class Bleurt(CrossEncoder):
-    def __init__(self, checkpoint: BleurtCheckpoint, name: str):
-        self.name = name
+    name = "bleurt"
+
+    def __init__(self, checkpoint: BleurtCheckpoint, origin: str):
+        self.origin = origin
         self.config = checkpoint.network.encoder.config
         self.network = Placed(checkpoint.network)
         self.tokenizer = checkpoint.tokenizer
@@ -27,34 +29,22 @@ class Bleurt(CrossEncoder):
 
     @property
     def signature(self) -> str:
-        fields = {"utility": "bleurt", "checkpoint": self.name, "max_pair_length": self.max_length}
+        fields = {"utility": "bleurt", "checkpoint": self.origin, "max_pair_length": self.max_length}
         return signature_of(fields | {"activation": self.config.activation, "precision": self.config.dtype})
 
-    def prepare(self, texts: Sequence[str], source: str | None) -> list[tuple[int, ...]]:
+    def prepare(self, texts: Sequence[str]) -> list[Tokens]:
         return [tuple(tokens[: self.max_length]) for tokens in self.tokenizer.encode(texts)]
 
-    def pair_lengths(
-        self, table: TokenTable, hyps: Int[np.ndarray, " P"], refs: Int[np.ndarray, " P"]
-    ) -> Int[np.ndarray, " P"]:
-        return table.lengths[hyps] + table.lengths[refs] + SPECIAL_TOKENS
-
-    def encode(
-        self, table: TokenTable, hyps: Int[np.ndarray, " P"], refs: Int[np.ndarray, " P"], width: int
-    ) -> tuple[np.ndarray, ...]:
+    def template(self, table: TokenTable, pairs: Pairs, *, whole: bool = False) -> Template:
         """The official truncation: tokens go from the end of the longer text, on a tie the hypothesis."""
-        budget = self.max_length - SPECIAL_TOKENS
-        hyp_length = np.minimum(table.lengths[hyps], np.maximum(budget // 2, budget - table.lengths[refs]))
-        ref_length = np.minimum(table.lengths[refs], budget - hyp_length)
-        lengths = ref_length + hyp_length + SPECIAL_TOKENS
+        budget = self.max_length * (3 if whole else 1) - SPECIAL_TOKENS
+        hypothesis = table.span(pairs.hyps, np.maximum(budget // 2, budget - table.lengths[pairs.refs]))
+        reference = table.span(pairs.refs, budget - hypothesis.lengths)
+        return (self.cls_id,), reference, (self.sep_id,), hypothesis, (self.sep_id,)
 
-        position = np.arange(width, dtype=np.int32)
-        second = position >= ref_length[:, None] + 2
-        offsets = np.where(second, (table.starts[hyps] - ref_length - 2)[:, None], table.starts[refs, None] - 1)
-        tokens = table.tokens.take(offsets + position, mode="clip")
-        rows = np.arange(len(tokens))
-        tokens[:, 0] = self.cls_id
-        tokens[rows, ref_length + 1] = tokens[rows, lengths - 1] = self.sep_id
-        return tokens, lengths, second.astype(np.int32)
+    def inputs(self, table: TokenTable, template: Template, width: int) -> tuple[np.ndarray, ...]:
+        second = np.arange(width) >= length_of(template[:3])[:, None]
+        return *table.joined(template, width), second.astype(np.int32)
 
     @staticmethod
     @jax.jit

@@ -9,6 +9,7 @@ import numpy as np
 from jaxtyping import Float
 
 from mbr_jax.options import signature_of
+from mbr_jax.utilities.base import Evaluation
 from mbr_jax.utilities.ngrams import Ngrams, Units, aligned_matches, extract
 from mbr_jax.utilities.overlap import OverlapUtility
 
@@ -41,26 +42,24 @@ class Chrf(OverlapUtility):
     formula = chrf
 
     def __init__(self, *, word_order: int = 0, lowercase: bool = False):
+        self.name = "chrf" + "+" * word_order
         self.word_order, self.lowercase = word_order, lowercase
 
     @property
     def signature(self) -> str:
-        name = "chrf" + "+" * self.word_order
-        return signature_of({"utility": name, "case": "lc" if self.lowercase else "mixed", "precision": "float32"})
+        return signature_of({"utility": self.name, "case": "lc" if self.lowercase else "mixed", "precision": "float32"})
 
-    def prepare(self, texts: Sequence[str], source: str | None) -> list[Ngrams]:
+    def prepare(self, texts: Sequence[str]) -> list[Ngrams]:
         texts = [text.lower() for text in texts] if self.lowercase else texts
         orders = list(extract(Units.of_characters(["".join(text.split()) for text in texts]), CHARACTER_ORDER))
         if self.word_order:
             orders += extract(Units.of_words([_words(text) for text in texts]), self.word_order)
         return orders
 
-    def evaluate(
-        self, hypotheses: Sequence[str], references: Sequence[Sequence[str]]
-    ) -> tuple[Float[np.ndarray, " N"], Float[np.ndarray, " S"]]:
+    def evaluate(self, hypotheses: Sequence[str], references: Sequence[Sequence[str]]) -> Evaluation:
         """Each segment counts with the reference that suits it best."""
         count = len(hypotheses)
-        orders = self.prepare([*hypotheses, *itertools.chain(*references)], None)
+        orders = self.prepare([*hypotheses, *itertools.chain(*references)])
         totals = np.array([order.totals.reshape(-1, count) for order in orders], float)
         matches = np.array([[aligned_matches(o, count, [1 + r]) for r in range(len(references))] for o in orders])
         # sacrebleu leaves a hypothesis's n-grams out of the corpus total if the reference has none.

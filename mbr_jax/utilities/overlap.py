@@ -27,7 +27,7 @@ class OverlapUtility(BlockUtility[list[Ngrams]]):
     formula: ClassVar[Formula]
 
     @abc.abstractmethod
-    def prepare(self, texts: Sequence[str], source: str | None) -> list[Ngrams]: ...
+    def prepare(self, texts: Sequence[str]) -> list[Ngrams]: ...
 
     def block(
         self, prepared: list[Ngrams], hyps: Int[np.ndarray, " H"], refs: Int[np.ndarray, " R"], layout: Layout

@@ -12,6 +12,7 @@ from sacrebleu.metrics.bleu import BLEU
 
 from mbr_jax.errors import MbrError
 from mbr_jax.options import check_choice, signature_of, split_langs
+from mbr_jax.utilities.base import Evaluation
 from mbr_jax.utilities.ngrams import Ngrams, Units, aligned_matches, extract
 from mbr_jax.utilities.overlap import OverlapUtility
 
@@ -30,6 +31,7 @@ def sbleu(xp: Any, matches: Sequence[Any], hyp_totals: Sequence[Any], ref_totals
 
 
 class SentenceBleu(OverlapUtility):
+    name = "sbleu"
     formula = sbleu
 
     def __init__(self, *, langs: str | None = None, tokenize: str | None = None, lowercase: bool = False):
@@ -61,16 +63,14 @@ class SentenceBleu(OverlapUtility):
                 "give the target language with --langs (such as en-zh or en-ja), or choose with --tokenize."
             )
 
-    def prepare(self, texts: Sequence[str], source: str | None) -> list[Ngrams]:
+    def prepare(self, texts: Sequence[str]) -> list[Ngrams]:
         texts = [text.lower() for text in texts] if self.lowercase else texts
         return list(extract(Units.of_words([self._tokenizer(text.rstrip()).split() for text in texts]), ORDER))
 
-    def evaluate(
-        self, hypotheses: Sequence[str], references: Sequence[Sequence[str]]
-    ) -> tuple[Float[np.ndarray, " N"], Float[np.ndarray, " S"]]:
+    def evaluate(self, hypotheses: Sequence[str], references: Sequence[Sequence[str]]) -> Evaluation:
         """A segment's reference length is the nearest to its own, or the shorter of two as near."""
         count = len(hypotheses)
-        orders = self.prepare([*hypotheses, *itertools.chain(*references)], None)
+        orders = self.prepare([*hypotheses, *itertools.chain(*references)])
         matches = [aligned_matches(order, count, range(1, 1 + len(references))) for order in orders]
         totals = [order.totals[:count] for order in orders]
         lengths = np.sort(orders[0].totals[count:].reshape(-1, count), axis=0)
