@@ -6,6 +6,12 @@ from typing import Any, Literal, Self
 from mbr_jax.errors import MbrError
 from mbr_jax.recipes import Architecture
 
+LATER_FIELDS = (
+    *("decoder_vocab_size", "decoder_hidden_size", "num_decoder_heads", "position_offset", "sinusoid_endpoint"),
+    *("scale_embedding", "embedding_norm", "share_positions", "output_bias"),
+)
+"""Saved models and runs may lack these, and are compared with `settings`. A new field belongs here too."""
+
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class TransformerConfig:
@@ -18,8 +24,12 @@ class TransformerConfig:
     head_size: int
     num_layers: int
     num_decoder_layers: int = 0
+    decoder_vocab_size: int | None = None
+    decoder_hidden_size: int | None = None
+    num_decoder_heads: int | None = None
+    """These three are by default the encoder's."""
 
-    activation: Literal["relu", "gelu_erf", "gelu_tanh"] = "relu"
+    activation: Literal["relu", "gelu_erf", "gelu_tanh", "swish"] = "relu"
     gated: bool = False
     use_bias: bool = True
     scale_queries: bool = True
@@ -30,16 +40,27 @@ class TransformerConfig:
 
     positions: Literal["sinusoidal", "learned", "relative"] = "sinusoidal"
     max_positions: int = 512
+    position_offset: int = 0
+    """The number of the first position; fairseq counts from 2. A learned table has that many more rows."""
+    sinusoid_endpoint: bool = False
+    """Whether the lowest frequency is 1/10,000 itself, as in fairseq, or one step short of it, as in the paper."""
     relative_buckets: int = 32
     relative_max_distance: int = 128
 
     embedding_size: int | None = None
     """If set, embeddings have this size and are then projected to `width`, as in RemBERT."""
     num_segments: int = 0
+    scale_embedding: bool | None = None
+    """Whether tokens are multiplied by the root of their size. By default, if the positions are sinusoidal."""
+    embedding_norm: bool | None = None
+    """Whether a norm follows the embeddings. By default, unless `norm_first`."""
     share_embeddings: bool = False
     """Whether the decoder reads its tokens from the encoder's table."""
+    share_positions: bool = True
+    """False leaves the decoder its own learned positions and embedding norm when it shares tokens, as in BART."""
     tie_output: bool = False
     """Whether the decoder's table also serves as its output layer."""
+    output_bias: bool = False
     logit_scale: float = 1.0
 
     dtype: str = "float32"
@@ -58,8 +79,21 @@ class TransformerConfig:
 
     @property
     def settings(self) -> dict[str, Any]:
-        """All but the precision, which is chosen when a network is loaded."""
-        return {name: value for name, value in dataclasses.asdict(self).items() if name != "dtype"}
+        """All but the precision, which is chosen when a network is loaded, and later fields that are not in use."""
+        unused = {name for name in LATER_FIELDS if getattr(self, name) == getattr(TransformerConfig, name)}
+        return {name: value for name, value in dataclasses.asdict(self).items() if name not in {"dtype", *unused}}
+
+    @property
+    def decoder(self) -> Self:
+        """With the decoder's sizes in the place of the encoder's."""
+        heads = self.num_decoder_heads or self.num_heads
+        return dataclasses.replace(
+            self,
+            vocab_size=self.decoder_vocab_size or self.vocab_size,
+            hidden_size=self.decoder_hidden_size or self.hidden_size,
+            num_heads=heads,
+            head_size=self.num_heads * self.head_size // heads,
+        )
 
     @property
     def flops_per_token(self) -> int:

@@ -13,16 +13,19 @@ from mbr_jax.nn.positions import sinusoids
 
 
 class Embedding(nnx.Module):
-    def __init__(self, config: TransformerConfig, rngs: nnx.Rngs):
+    def __init__(self, config: TransformerConfig, rngs: nnx.Rngs, *, has_tokens: bool = True):
+        """Without `has_tokens` it can only `place` the vectors that another looks up."""
         size = config.embedding_size or config.width
         table = functools.partial(nnx.Embed, features=size, param_dtype=jnp.dtype(config.dtype), rngs=rngs)
         self.config = config
-        self.tokens = table(config.vocab_size)
+        if has_tokens:
+            self.tokens = table(config.vocab_size)
         if config.positions == "learned":
-            self.positions = table(config.max_positions)
+            self.positions = table(config.position_offset + config.max_positions)
         if config.num_segments:
             self.segments = table(config.num_segments)
-        if not config.norm_first:
+        self.has_norm = not config.norm_first if config.embedding_norm is None else config.embedding_norm
+        if self.has_norm:
             self.norm = Norm(config, size)
         if config.embedding_size:
             self.projection = Dense(size, config.width, dtype=config.dtype, rngs=rngs)
@@ -30,16 +33,26 @@ class Embedding(nnx.Module):
     def __call__(
         self, tokens: Int[Array, "B T"], positions: Int[Array, "#B #T"], segments: Int[Array, "B T"] | None = None
     ) -> Float[Array, "B T D"]:
-        config = self.config
+        return self.place(self.look_up(tokens), positions, segments)
+
+    def look_up(self, tokens: Int[Array, "B T"]) -> Float[Array, "B T E"]:
         # Read before any rounding, so that in training the gradients of a frequent token add up in float32.
-        x = jnp.take(self.tokens.embedding[...], tokens, axis=0).astype(jnp.float32)
+        return jnp.take(self.tokens.embedding[...], tokens, axis=0).astype(jnp.float32)
+
+    def place(
+        self, x: Float[Array, "B T E"], positions: Int[Array, "#B #T"], segments: Int[Array, "B T"] | None = None
+    ) -> Float[Array, "B T D"]:
+        config, size = self.config, x.shape[-1]
+        if config.positions == "sinusoidal" if config.scale_embedding is None else config.scale_embedding:
+            x *= size**0.5
         if config.num_segments:
-            x += self.segments(jnp.zeros_like(tokens) if segments is None else segments)
+            x += self.segments(jnp.zeros(x.shape[:-1], jnp.int32) if segments is None else segments)
         if config.positions == "learned":
-            x += self.positions(positions)
+            # Callers keep texts within the table, but padding may pass it, and would spread NaN from there.
+            x += self.positions(jnp.minimum(positions, config.max_positions - 1) + config.position_offset)
         elif config.positions == "sinusoidal":
-            x = x * x.shape[-1] ** 0.5 + sinusoids(positions, x.shape[-1])
-        x = x.astype(config.dtype) if config.norm_first else self.norm(x)
+            x += sinusoids(positions + config.position_offset, size, endpoint=config.sinusoid_endpoint)
+        x = self.norm(x) if self.has_norm else x.astype(config.dtype)
         return self.projection(x) if config.embedding_size else x
 
     def logits(self, x: Float[Array, "... D"]) -> Float[Array, "... V"]:

@@ -1,4 +1,4 @@
-"""The translation network: T5, Flan-T5 and the transformer of Vaswani et al. (2017)."""
+"""The translation network: the transformer of Vaswani et al. (2017), and T5, BART and their kin."""
 
 import functools
 from typing import NamedTuple
@@ -14,7 +14,7 @@ from mbr_jax.nn.cache import Cache, LayerCache
 from mbr_jax.nn.config import TransformerConfig
 from mbr_jax.nn.embedding import Embedding
 from mbr_jax.nn.encoder import Encoder
-from mbr_jax.nn.layers import Dense
+from mbr_jax.nn.layers import Bias, Dense
 from mbr_jax.nn.mode import INFERENCE, Mode
 from mbr_jax.nn.norm import Norm
 from mbr_jax.nn.positions import RelativeBias
@@ -43,8 +43,9 @@ class EncoderDecoder(nnx.Module):
     def __init__(self, config: TransformerConfig, rngs: nnx.Rngs):
         self.config = config
         self.encoder = Encoder(config, rngs)
-        if not config.share_embeddings:
-            self.embedding = Embedding(config, rngs)
+        config = config.decoder
+        if not (config.share_embeddings and config.share_positions):
+            self.embedding = Embedding(config, rngs, has_tokens=not config.share_embeddings)
         if config.positions == "relative":
             self.relative_bias = RelativeBias(config, rngs, bidirectional=False)
         self.blocks = nnx.List(Block(config, rngs, reads_source=True) for _ in range(config.num_decoder_layers))
@@ -54,6 +55,8 @@ class EncoderDecoder(nnx.Module):
             self.output = Dense(
                 config.width, config.vocab_size, dtype=config.dtype, result="float32", bias=False, rngs=rngs
             )
+        if config.output_bias:
+            self.output_bias = Bias(config.vocab_size)
 
     def __call__(self, sources: Rows, inputs: Rows, mode: Mode = INFERENCE) -> Float[Array, "B T V"]:
         """The logits of the token after each of `inputs`, all at once."""
@@ -62,13 +65,13 @@ class EncoderDecoder(nnx.Module):
         bias = self.relative_bias.square(length) if self.config.positions == "relative" else None
         mix = functools.partial(attend, visible=inputs.sees(inputs) & jnp.tri(length, dtype=bool), bias=bias)
         mix_source = functools.partial(attend, visible=inputs.sees(sources))
-        x = mode.at(0).drop(self._embedding(inputs.tokens, inputs.positions))
+        x = mode.at(0).drop(self._embed(inputs.tokens, inputs.positions))
         for number, block in enumerate(self.blocks, 1):
             x = block(x, mix, mix_source, encoded, mode=mode.at(number))
         return self.logits(x)
 
     def new_cache(self, num_slots: int) -> Cache:
-        config = self.config
+        config = self.config.decoder
         return [LayerCache.empty(num_slots, config.num_heads, config.head_size, config.dtype) for _ in self.blocks]
 
     def read_sources(
@@ -86,15 +89,20 @@ class EncoderDecoder(nnx.Module):
         bands, rows, spans, span = step.slots.shape
         offsets = jnp.arange(spans * span).reshape(spans, span) - step.positions.reshape(bands, rows, 1, 1)
         bias = self.relative_bias(offsets) if self.config.positions == "relative" else jnp.float32(0)
-        x = self._embedding(step.tokens[:, None], step.positions[:, None])
+        x = self._embed(step.tokens[:, None], step.positions[:, None])
         return x, jnp.where(offsets[..., None] <= 0, bias, MASKED)
 
     def logits(self, x: Float[Array, "... D"]) -> Float[Array, "... V"]:
         x = (self.norm(x) if self.config.norm_first else x) * self.config.logit_scale
-        return self._embedding.logits(x) if self.config.tie_output else self.output(x)
+        logits = self._tokens.logits(x) if self.config.tie_output else self.output(x)
+        return self.output_bias(logits) if self.config.output_bias else logits
+
+    def _embed(self, tokens: Int[Array, "B T"], positions: Int[Array, "#B #T"]) -> Float[Array, "B T D"]:
+        placer = self._tokens if self.config.share_positions else self.embedding
+        return placer.place(self._tokens.look_up(tokens), positions)
 
     @property
-    def _embedding(self) -> Embedding:
+    def _tokens(self) -> Embedding:
         return self.encoder.embedding if self.config.share_embeddings else self.embedding
 
 

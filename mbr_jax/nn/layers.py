@@ -12,6 +12,7 @@ from mbr_jax.nn.config import TransformerConfig
 
 ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
     "relu": jax.nn.relu,
+    "swish": jax.nn.swish,
     "gelu_tanh": functools.partial(jax.nn.gelu, approximate=True),
     "gelu_erf": functools.partial(jax.nn.gelu, approximate=False),
 }
@@ -60,6 +61,14 @@ class Dense(nnx.Module):
     def __call__(self, x: Float[Array, "... I"]) -> Float[Array, "... O"]:
         y = product(x.astype(self.dtype), self.kernel[...], self.result)
         return y if self.bias is None else y + self.bias[...].astype(y.dtype)
+
+
+class Bias(nnx.Module):
+    def __init__(self, size: int):
+        self.bias = nnx.Param(jnp.zeros(size, jnp.float32))
+
+    def __call__(self, x: Float[Array, "... D"]) -> Float[Array, "... D"]:
+        return x + self.bias[...]
 
 
 class FeedForward(nnx.Module):

@@ -8,8 +8,8 @@ from jaxtyping import Array, Float, Int
 from mbr_jax.nn.config import TransformerConfig
 
 
-def sinusoids(positions: Int[Array, "*S"], size: int) -> Float[Array, "*S D"]:
-    angles = positions[..., None] * np.float32(10_000.0 ** -(np.arange(0, size, 2) / size))
+def sinusoids(positions: Int[Array, "*S"], size: int, *, endpoint: bool = False) -> Float[Array, "*S D"]:
+    angles = positions[..., None] * np.float32(10_000.0 ** -(np.arange(0, size, 2) / (size - 2 * endpoint)))
     return jnp.concatenate([jnp.sin(angles), jnp.cos(angles)], axis=-1)
 
 
