@@ -9,7 +9,7 @@ from mbr_jax.devices import Layout, resolve_precision
 from mbr_jax.errors import MbrError, located
 from mbr_jax.generation.generate import Generator
 from mbr_jax.generation.model import TranslationModel
-from mbr_jax.options import Generation
+from mbr_jax.options import MAX_SAMPLE_LENGTH, Generation
 from mbr_jax.pools import Pool, as_texts
 from mbr_jax.progress import logger
 
@@ -22,11 +22,11 @@ def load_model(
     precision: str | None = None,
     vocabulary: str | os.PathLike[str] | None = None,
 ) -> TranslationModel:
-    """Loads a T5 or Flan-T5 model, one from `train`, or a T5X checkpoint.
+    """Loads a T5, mT5, MADLAD-400, Marian, M2M100, NLLB, mBART or BART model, one from `train`, or a T5X checkpoint.
 
     Args:
         name: A folder, or an id on the Hugging Face Hub.
-        langs: The language pair, such as `en-de`. One that the model does not know is refused.
+        langs: The language pair, such as `en-de`, or in the model's own codes. One that it does not know is refused.
         prefix: Text to put before each source, exactly as given, instead of the pair's own.
         precision: `float32` or `bfloat16`. By default the first on CPU and the second on accelerators.
         vocabulary: The SentencePiece model of a T5X checkpoint that lacks one.
@@ -66,4 +66,5 @@ def sample_stream(
         truncated += pool.num_truncated or 0
         yield pool
     if truncated:
-        logger.warning(f"{truncated:,} of {total:,} samples reached the length limit; --max-length raises it.")
+        most = f", up to the model's {model.max_length:,}" if model.max_length < MAX_SAMPLE_LENGTH else ""
+        logger.warning(f"{truncated:,} of {total:,} samples reached the length limit; --max-length raises it{most}.")

@@ -7,6 +7,7 @@ from typing import Any
 
 import jax
 
+from mbr_jax.checkpoints.base import TranslationCheckpoint
 from mbr_jax.checkpoints.translation import load_checkpoint
 from mbr_jax.corpus.direction import check_direction
 from mbr_jax.corpus.store import Corpus
@@ -83,7 +84,7 @@ def select(
         trusted: A small clean corpus with the same vocabulary, on which a copy of the model is fine-tuned.
     """
     settings, precision, layout = Selection(**options), resolve_precision(precision), Layout.local()
-    base = load_checkpoint(model, "float32")
+    base = _load_trainable(model)
     corpus = Corpus(data)
     langs = "-".join(next(iter(base.prefixes))) if len(base.prefixes) == 1 else corpus.langs
     scored, clean = corpus.towards(langs), Corpus(trusted).towards(langs)
@@ -128,8 +129,15 @@ def _set_up(
 
         source = TaskData(task, task_module, langs)
     pairs = None if dev is None else list(Bitext(dev))
-    start = None if init is None else load_checkpoint(init, "float32")
+    start = None if init is None else _load_trainable(init)
     return TranslationJob(options, network, source, pairs, start), options, layout or Layout(tuple(jax.devices()))
+
+
+def _load_trainable(name: Path) -> TranslationCheckpoint:
+    checkpoint = load_checkpoint(name, "float32")
+    with located(f"model {name}"):
+        checkpoint.check_trainable()
+    return checkpoint
 
 
 def _count(job: TranslationJob) -> int:

@@ -1,4 +1,4 @@
-"""T5 and Flan-T5, as transformers saves them."""
+"""T5, Flan-T5, mT5 and MADLAD-400, as transformers saves them."""
 
 import functools
 import re
@@ -6,19 +6,22 @@ from typing import Any
 
 import numpy as np
 
-from mbr_jax.checkpoints.base import TranslationCheckpoint
+from mbr_jax.checkpoints.base import Direction, Pair, TranslationCheckpoint
 from mbr_jax.checkpoints.folder import Folder
+from mbr_jax.checkpoints.languages import codes_among, find_code, listed
 from mbr_jax.checkpoints.pytorch import read_weights
 from mbr_jax.checkpoints.rename import import_network
-from mbr_jax.checkpoints.vocabulary import check_fits, read_subwords
+from mbr_jax.checkpoints.vocabulary import added_tokens, check_fits, read_subwords
 from mbr_jax.errors import MbrError, parsing
 from mbr_jax.nn.config import TransformerConfig
 from mbr_jax.nn.encoder_decoder import EncoderDecoder
+from mbr_jax.tokenizers.base import Tokenizer
 
 ACTIVATIONS = {"relu": "relu", "gated-relu": "relu", "gelu": "gelu_erf", "gated-gelu": "gelu_tanh"}
 # Copies of tied tables, and a bias that early conversions saved but no version reads.
 IGNORED = r"(en|de)coder\.embed_tokens\.weight|decoder\.block\.0\.layer\.1\.EncDecAttention\.relative_.*"
 FLAN_LANGUAGES = {"de": "German", "fr": "French", "ro": "Romanian"}
+MADLAD_TOKEN = r"<2([a-z]{2,3}(?:[_-]\w+)*)>"
 
 
 def load_t5(folder: Folder, precision: str) -> TranslationCheckpoint:
@@ -27,25 +30,37 @@ def load_t5(folder: Folder, precision: str) -> TranslationCheckpoint:
         config = t5_config(settings, precision)
         prefixes = _prefixes(settings, folder.name)
     tokenizer = read_subwords(folder, "spiece.model", "tokenizer.json")
+    # Words that were added in fine-tuning are not in the SentencePiece model.
+    if None in map(tokenizer.id_of, added_tokens(folder, special=False)):
+        tokenizer = read_subwords(folder, "tokenizer.json", "spiece.model")
     check_fits(tokenizer, config.vocab_size)
     tensors = read_weights(folder)
-    if settings.get("tie_word_embeddings", True) and "shared.weight" in tensors:
+    # MADLAD-400 keeps its one table under the decoder's name.
+    for copy in tensors.keys() & {"encoder.embed_tokens.weight", "decoder.embed_tokens.weight"}:
+        tensors.setdefault("shared.weight", tensors[copy])
+    if _is_tied(settings) and "shared.weight" in tensors:
         tensors.setdefault("lm_head.weight", tensors["shared.weight"])
+    targets = codes_among(tokenizer.vocabulary(), MADLAD_TOKEN)
     return TranslationCheckpoint(
         network=import_network(functools.partial(EncoderDecoder, config), t5_table(config), tensors, IGNORED),
         tokenizer=tokenizer,
         start_id=settings.get("decoder_start_token_id") or 0,
         end_id=int(np.ravel(settings.get("eos_token_id", 1))[0]),
         prefixes=prefixes,
+        director=functools.partial(_direct_madlad, tokenizer, targets) if targets else None,
+        language_ids=frozenset(targets.values()),
     )
 
 
 def t5_config(settings: dict[str, Any], precision: str) -> TransformerConfig:
-    feed_forward = settings.get("feed_forward_proj", "relu")
+    is_mt5 = settings.get("model_type") == "mt5"
+    feed_forward = settings.get("feed_forward_proj", "gated-gelu" if is_mt5 else "relu")
     if feed_forward not in ACTIVATIONS:
         raise MbrError(f"its feed_forward_proj is {feed_forward!r}; supported are {', '.join(ACTIVATIONS)}.")
-    # transformers 5 marks every T5 as tied, and records the scaling under a key of its own.
-    scaled = settings.get("scale_decoder_outputs", settings.get("tie_word_embeddings", True))
+    # transformers 5 marks every model as tied. It records a T5's scaling under a key of its own, and scales no mT5.
+    scaled = settings.get("scale_decoder_outputs", _is_tied(settings))
+    if is_mt5 and not str(settings.get("transformers_version")).startswith("4."):
+        scaled = False
     return TransformerConfig(
         vocab_size=int(settings["vocab_size"]),
         width=int(settings["d_model"]),
@@ -70,7 +85,24 @@ def t5_config(settings: dict[str, Any], precision: str) -> TransformerConfig:
     )
 
 
-def _prefixes(settings: dict[str, Any], name: str) -> dict[tuple[str, str], str]:
+def _is_tied(settings: dict[str, Any]) -> bool:
+    return settings.get("tie_word_embeddings", settings.get("model_type") != "mt5")
+
+
+def _direct_madlad(tokenizer: Tokenizer, targets: dict[str, int], pair: Pair | None, prefix: str | None) -> Direction:
+    """It is told only the target, so any source language is accepted."""
+    if prefix is not None:
+        return Direction(codes=pair, prefix=prefix)
+    if pair is None:
+        raise MbrError(f"say what to translate, with --langs SOURCE-TARGET; its targets are {listed(targets)}.")
+    target = find_code(pair[1], targets, "target")
+    if targets[target] >= len(tokenizer):
+        # A language that was added in fine-tuning is no piece, so as text it would be spelled out.
+        return Direction(codes=(pair[0], target), before=(targets[target],))
+    return Direction(codes=(pair[0], target), prefix=f"<2{target}> ")
+
+
+def _prefixes(settings: dict[str, Any], name: str) -> dict[Pair, str]:
     prefixes = {}
     # Flan-T5 was tuned on both directions, but its configuration lists one or none.
     if re.search(r"flan[-_]t5", f"{name} {settings.get('_name_or_path')}", re.IGNORECASE):

@@ -2,13 +2,28 @@
 
 import dataclasses
 import os
+from collections.abc import Callable
 
+from mbr_jax.checkpoints.bart import load_bart
 from mbr_jax.checkpoints.base import TranslationCheckpoint
-from mbr_jax.checkpoints.folder import find_folder
+from mbr_jax.checkpoints.folder import Folder, find_folder
+from mbr_jax.checkpoints.m2m100 import load_m2m100
+from mbr_jax.checkpoints.marian import load_marian
+from mbr_jax.checkpoints.mbart import load_mbart
 from mbr_jax.checkpoints.native import MODEL_TYPE, load_native
 from mbr_jax.checkpoints.t5 import load_t5
 from mbr_jax.checkpoints.t5x import find_t5x, load_t5x
 from mbr_jax.errors import MbrError, located
+
+LOADERS: dict[str, Callable[[Folder, str], TranslationCheckpoint]] = {
+    "t5": load_t5,
+    "mt5": load_t5,
+    "marian": load_marian,
+    "m2m_100": load_m2m100,
+    "mbart": load_mbart,
+    "bart": load_bart,
+    MODEL_TYPE: load_native,
+}
 
 
 def load_checkpoint(
@@ -27,9 +42,9 @@ def load_checkpoint(
             if not folder.has("config.json"):
                 raise MbrError("this run has not reached its first checkpoint yet.")
         kind = folder.json("config.json").get("model_type")
-        if kind not in ("t5", MODEL_TYPE):
+        if str(kind) not in LOADERS:
             raise MbrError(
-                f"its model type is {kind!r}; translation needs a T5 or Flan-T5 checkpoint, such as "
-                "google-t5/t5-small, or a model from `mbr-jax train` or t5x."
+                f"its model type is {kind!r}; translation needs a T5, mT5, MADLAD-400, Marian, M2M100, NLLB, mBART or "
+                "BART checkpoint, such as google-t5/t5-small, or a model from `mbr-jax train` or t5x."
             )
-        return (load_t5 if kind == "t5" else load_native)(folder, precision)
+        return LOADERS[str(kind)](folder, precision)

@@ -52,8 +52,8 @@ def read_byte_pairs(folder: Folder) -> ListedTokenizer:
     ids = folder.json("vocab.json")
     with parsing("merges.txt"):
         lines = folder.file("merges.txt").read_text("utf-8-sig").splitlines()
-        merges = [tuple(line.split(" ")) for line in lines if line and not line.startswith("#version")]
-        model = tokenizers.Tokenizer(tokenizers.models.BPE(ids, merges))
+        merges = (line.split(" ") for line in lines if line and not line.startswith("#version"))
+        model = tokenizers.Tokenizer(tokenizers.models.BPE(ids, [(left, right) for left, right in merges]))
     spaced = bool(optional_json(folder, "tokenizer_config.json").get("add_prefix_space"))
     model.pre_tokenizer = tokenizers.pre_tokenizers.ByteLevel(add_prefix_space=spaced)
     model.decoder = tokenizers.decoders.ByteLevel()
@@ -63,6 +63,12 @@ def read_byte_pairs(folder: Folder) -> ListedTokenizer:
 
 def optional_json(folder: Folder, name: str) -> dict[str, Any]:
     return folder.json(name) if folder.has(name) else {}
+
+
+def tokenizer_class(folder: Folder) -> str:
+    """In lower case. Older checkpoints name it in `config.json`, or nowhere."""
+    names = (optional_json(folder, file).get("tokenizer_class") for file in ("tokenizer_config.json", "config.json"))
+    return str(next(filter(None, names), "")).lower()
 
 
 def added_tokens(folder: Folder, *, special: bool) -> dict[str, int]:

@@ -64,12 +64,9 @@ def _continuations(
     """The best `count` next tokens of every beam, and the beam's log-probability with each."""
     beams = [beam for own in live.values() for beam in own]
     sources = np.repeat(list(live), [len(own) for own in live.values()])
-    last = np.array([beam.tokens[-1] if beam.tokens else stepper.model.start_id for beam in beams])
+    last = np.array([beam.tokens[-1] if beam.tokens else stepper.first_token for beam in beams])
     waiting = Prefixes(sources, last, np.full(len(beams), slots.shape[1] - 1), slots)
-    results = []
-    while waiting.tokens.size:
-        size = stepper.shapes.size_for(waiting.tokens.size)
-        results.append(stepper.step(Prefixes._make(field[:size] for field in waiting), size, 4, Best(count)))
-        waiting = Prefixes._make(field[size:] for field in waiting)
+    chooser = Best(count, stepper.model.barred_ids)
+    results = [stepper.step(part, size, chooser) for part, size in stepper.batches(waiting)]
     tokens, log_probs = (np.concatenate(parts)[: len(beams)] for parts in zip(*results, strict=True))
     return tokens, log_probs + np.array([beam.log_prob for beam in beams])[:, None]

@@ -40,13 +40,15 @@ class Best:
     """The most probable tokens, for beam search."""
 
     width: int
+    barred: tuple[int, ...] = ()
 
     def __call__(self, logits: Float[Array, "B V"]) -> Chosen:
-        blocks, peaks = _in_blocks(logits)
+        blocks, peaks = _in_blocks(logits, self.barred)
         peak, total = _normaliser(blocks, peaks)
         blocks, numbers = _shortlist(blocks, peaks, self.width)
         best, places = jax.lax.top_k(blocks.reshape(len(logits), -1), self.width)
-        return _pick(numbers, places // BLOCK) * BLOCK + places % BLOCK, best - peak[:, 0] - jnp.log(total)
+        tokens = _pick(numbers, places // BLOCK) * BLOCK + places % BLOCK
+        return tokens, best - peak[:, 0] - _log_total(logits, self.barred, peak, total)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -60,10 +62,12 @@ class Sampler:
     epsilon: float | None = None
     top_k: int | None = None
     top_p: float | None = None
+    barred: tuple[int, ...] = ()
+    """Tokens that are never drawn. They are taken out before all else."""
 
     def __call__(self, logits: Float[Array, "B V"], seats: Int[Array, " S"], coins: Float[Array, "_ C"]) -> Chosen:
         """Draws a block, then a token in it: far cheaper than a Gumbel variate for each token of the vocabulary."""
-        blocks, peaks = _in_blocks(logits)
+        blocks, peaks = _in_blocks(logits, self.barred)
         peak, total = _normaliser(blocks, peaks)
 
         def tempered(values: Float[Array, "N M L"], rows: Any = slice(None)) -> Float[Array, "N M L"]:
@@ -87,7 +91,9 @@ class Sampler:
         block = _descend(sums, seats, coins[:, _halvings(BLOCK) :])
         within = _descend(weights(blocks[seats, block, None], seats)[:, 0], jnp.arange(len(seats)), coins)
         tokens = block * BLOCK + within
-        return tokens, logits[seats, tokens] - peak[seats, 0, 0] - jnp.log(total)[seats, 0]
+        return tokens, logits[seats, tokens] - peak[seats, 0, 0] - _log_total(logits, self.barred, peak, total)[
+            seats, 0
+        ]
 
     def _floor(
         self, tempered: Callable[[Array], Array], blocks: Float[Array, "B M L"], total: Float[Array, "B 1"]
@@ -119,8 +125,12 @@ def _nucleus_floor(
     return jnp.where(weights >= least[..., None], tempered(blocks), 0.0).min(axis=(1, 2))[:, None]
 
 
-def _in_blocks(logits: Float[Array, "B V"]) -> tuple[Float[Array, "B M L"], Float[Array, "B M"]]:
-    """The blocks, and the highest logit of each."""
+def _in_blocks(
+    logits: Float[Array, "B V"], barred: tuple[int, ...]
+) -> tuple[Float[Array, "B M L"], Float[Array, "B M"]]:
+    """The blocks without the `barred` tokens, and the highest logit of each."""
+    if barred:
+        logits = jnp.where(np.isin(np.arange(logits.shape[1]), barred), -jnp.inf, logits)
     logits = jnp.pad(logits, ((0, 0), (0, -logits.shape[1] % BLOCK)), constant_values=-jnp.inf)
     blocks = logits.reshape(len(logits), -1, BLOCK)
     return blocks, blocks.max(axis=2)
@@ -132,6 +142,14 @@ def _normaliser(
     """Each row's highest logit, and the sum of its weights relative to that."""
     peak = peaks.max(axis=1)[:, None, None]
     return peak, _total(lambda values: jnp.exp(values - peak), blocks)
+
+
+def _log_total(
+    logits: Float[Array, "B V"], barred: tuple[int, ...], peak: Float[Array, "B 1 1"], total: Float[Array, "B 1"]
+) -> Float[Array, "B 1"]:
+    """Counts the barred tokens in again, since the log-probabilities that we report are the model's own."""
+    terms = (logits[:, token, None] - peak[:, 0] for token in barred)
+    return functools.reduce(jnp.logaddexp, terms, jnp.log(total))
 
 
 def _shortlist(

@@ -62,7 +62,7 @@ class Decoder:
         self._network = network.on(device)
         module = self._network()
         self._blocks = [flatten(block) for block in module.blocks]
-        self._vocab_size = module.config.vocab_size
+        self._vocab_size = module.config.decoder.vocab_size
         self._cache = _new_cache(self._network, num_slots)
         self._scratch: dict[int, Float[Array, "B V"]] = {}
 
@@ -71,12 +71,18 @@ class Decoder:
     ) -> None:
         self._cache = _read_sources(self._network, self._cache, sources, lengths, slots)
 
-    def step(self, step: Step, chooser: Chooser, *arguments: np.ndarray | Array) -> Chosen:
-        layer, choose = _jitted(self.device.platform)
+    def read(self, step: Step) -> Float[Array, "B 1 D"]:
+        """Stores the keys and values of the step's tokens, and returns the last layer's output."""
+        layer, _ = _jitted(self.device.platform)
         step = jax.device_put(step, self.device)
         x, bias = _begin(self._network, step)
         for index, block in enumerate(self._blocks):
             self._cache[index], x = layer(block, self._cache[index], x, step, bias)
+        return x
+
+    def step(self, step: Step, chooser: Chooser, *arguments: np.ndarray | Array) -> Chosen:
+        _, choose = _jitted(self.device.platform)
+        x = self.read(step)
         size = len(x)
         if size not in self._scratch:
             self._scratch[size] = jnp.zeros((size, self._vocab_size), jnp.float32, device=self.device)

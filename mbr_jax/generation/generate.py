@@ -34,18 +34,22 @@ class Generator:
         self._shapes = shapes_for(layout.devices[0], options.batch_size)
         self._beam_size = int(options.settings.get("beam_size", 0))
         self._rows = self._beam_size or options.count
+        self._group = 4 if self._beam_size or self._rows < 32 else 16 if self._rows < 256 else 64
+        if (options.max_length or 0) > model.max_length:
+            raise MbrError(f"{model.name} has positions for {model.max_length:,} tokens; lower --max-length to that.")
         self._search: Callable[..., list[Draw]]
         if self._beam_size:
-            if 2 * self._beam_size > model.config.vocab_size:
-                raise MbrError(f"a beam of {self._rows} is too wide for a vocabulary of {model.config.vocab_size}.")
+            if 2 * self._beam_size > model.vocab_size - len(model.barred_ids):
+                raise MbrError(f"a beam of {self._rows} is too wide for a vocabulary of {model.vocab_size}.")
             self._search = functools.partial(beam_wave, beam_size=self._beam_size, alpha=options.settings["alpha"])
         else:
-            sampler = Sampler(options.temperature, **options.settings)  # type: ignore[arg-type]
-            self._search = functools.partial(sample_wave, sampler=sampler, seed=options.seed, num_samples=self._rows)
+            sampler = Sampler(options.temperature, barred=model.barred_ids, **options.settings)  # type: ignore[arg-type]
+            self._search = functools.partial(sample_wave, sampler=sampler, seed=options.seed)
 
     def _claim(self, order: Order) -> int:
         """Beams claim what they could need. Samples can wait, and leave their sources a third of the cache."""
-        return len(order.source) + self._beam_size * order.max_length if self._beam_size else 3 * len(order.source)
+        fixed = len(order.source) + len(self._model.opening) - 1
+        return fixed + self._beam_size * order.max_length if self._beam_size else 3 * fixed
 
     def pools(self, sources: Iterable[str]) -> Iterator[Pool]:
         """Sources are read in windows that fill every lane, and are numbered from 0 for their randomness."""
@@ -57,7 +61,8 @@ class Generator:
             for segment, source in window:
                 with located(f"source {segment + 1}"):
                     if tokens := model.encode(source):
-                        orders.append(Order(segment, tokens, range(count), self._options.length_limit(len(tokens))))
+                        limit = min(self._options.length_limit(len(tokens)), model.max_length)
+                        orders.append(Order(segment, tokens, range(count), limit))
             draws = self._draw(orders) if orders else {}
             for segment, source in window:
                 own = draws.get(segment, [Draw([], 0.0)] * count)
@@ -80,7 +85,7 @@ class Generator:
         with progress_bar(len(orders) * self._options.count, "samples") as bar:
 
             def run(decoder: Decoder, stop: threading.Event, wave: list[Order]) -> list[Draw]:
-                return self._search(Stepper(self._model, decoder, self._shapes, wave, stop), bar.update)
+                return self._search(Stepper(self._model, decoder, self._shapes, wave, self._group, stop), bar.update)
 
             results = itertools.chain(*lanes.map(run, waves))
         draws: dict[int, list[Draw]] = {}

@@ -3,10 +3,11 @@
 from collections.abc import Sequence
 
 from mbr_jax.checkpoints.base import TranslationCheckpoint
+from mbr_jax.checkpoints.languages import short_code
 from mbr_jax.devices import Placed
 from mbr_jax.errors import MbrError
 from mbr_jax.generation.decoder import Decoder
-from mbr_jax.options import signature_of, split_langs
+from mbr_jax.options import MAX_SAMPLE_LENGTH, signature_of, split_langs
 
 
 class TranslationModel:
@@ -14,28 +15,39 @@ class TranslationModel:
         self, checkpoint: TranslationCheckpoint, name: str, langs: str | None = None, prefix: str | None = None
     ):
         self.name = name
-        if langs is None and _has_one_direction(checkpoint.prefixes):
-            langs = "-".join(*checkpoint.prefixes)
-        self.langs = langs
+        self._direction = direction = checkpoint.direction(None if langs is None else split_langs(langs), prefix)
+        self.langs = direction.codes and "-".join(map(short_code, direction.codes))
+        """In two-letter codes where they exist, whatever the model calls its languages."""
+        self.prefix = direction.prefix
         self.config = checkpoint.network.config
         self.network = Placed(checkpoint.network)
         self.idle_decoders: list[Decoder] = []
         """Kept between calls with their caches, since fresh memory is slow to touch."""
         self.tokenizer = checkpoint.tokenizer
-        self.start_id = checkpoint.start_id
+        self._target_tokenizer = checkpoint.target_tokenizer or checkpoint.tokenizer
+        self._language_ids = checkpoint.language_ids
+        self.opening = direction.opening or (checkpoint.start_id,)
+        """What the decoder reads before its first choice: the start token, then any that are forced."""
+        self.start_id = self.opening[0]
         self.end_id = checkpoint.end_id
-        pair = None if langs is None else split_langs(langs)
-        self.prefix = _prefix_for(pair, checkpoint.prefixes) if prefix is None else prefix
+        self.barred_ids = checkpoint.barred_ids
+        self.vocab_size = self.config.decoder.vocab_size
+        """Of the targets."""
+        room = self.config.max_positions - len(self.opening) + 1
+        self.max_length = room if self.config.positions == "learned" else MAX_SAMPLE_LENGTH
+        """The most tokens that it can generate."""
 
     @property
     def signature(self) -> str:
-        return signature_of({"model": self.name, "prefix": self.prefix, "model_precision": self.config.dtype})
+        langs = {"langs": "-".join(self._direction.codes)} if self._direction.codes else {}
+        return signature_of({"model": self.name, **langs, "prefix": self.prefix, "model_precision": self.config.dtype})
 
     def encode(self, source: str) -> list[int]:
         """The encoder's input, or nothing for a blank source."""
         if not source.strip():
             return []
-        tokens = [*self.tokenizer.encode([self.prefix + source])[0], self.end_id]
+        (text,) = self.tokenizer.encode([self.prefix + source])
+        tokens = [*self._direction.before, *text, self.end_id, *self._direction.after]
         if len(tokens) > self.config.max_positions:
             raise MbrError(
                 f"the source has {len(tokens):,} tokens, but {self.name} takes {self.config.max_positions:,}; "
@@ -45,25 +57,6 @@ class TranslationModel:
 
     def decode(self, sequences: Sequence[Sequence[int]]) -> list[str]:
         """One line each: a vocabulary with byte pieces can spell a line break."""
-        return [text.replace("\n", " ").strip() for text in self.tokenizer.decode(sequences)]
-
-
-def _has_one_direction(prefixes: dict[tuple[str, str], str]) -> bool:
-    """As the models that we train do. No prefix can turn them."""
-    return list(prefixes.values()) == [""]
-
-
-def _prefix_for(pair: tuple[str, str] | None, prefixes: dict[tuple[str, str], str]) -> str:
-    known = ", ".join(map("-".join, prefixes)) or "none"
-    if pair is None:
-        if prefixes:
-            raise MbrError(f"say what to translate, with --langs ({known}) or with --prefix.")
-        return ""
-    if pair not in prefixes and _has_one_direction(prefixes):
-        raise MbrError(f"it was trained for {known}, not for {'-'.join(pair)}.")
-    if pair not in prefixes:
-        raise MbrError(
-            f"it does not know {'-'.join(pair)} (its pairs: {known}). If it was trained for that pair, give the "
-            "text that its sources begin with as --prefix, or --prefix '' for none."
-        )
-    return prefixes[pair]
+        if hidden := self._language_ids:
+            sequences = [[token for token in tokens if token not in hidden] for tokens in sequences]
+        return [text.replace("\n", " ").strip() for text in self._target_tokenizer.decode(sequences)]

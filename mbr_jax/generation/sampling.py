@@ -16,11 +16,9 @@ from mbr_jax.generation.stepper import Prefixes, Stepper
 from mbr_jax.generation.waves import Draw
 
 
-def sample_wave(
-    stepper: Stepper, advance: Callable[[int], object], *, sampler: Sampler, seed: int, num_samples: int
-) -> list[Draw]:
+def sample_wave(stepper: Stepper, advance: Callable[[int], object], *, sampler: Sampler, seed: int) -> list[Draw]:
     """The draws of all the stepper's orders, in order. `advance` hears how many have just finished."""
-    queue = _Queue(stepper, sampler, seed, group=64 if num_samples >= 256 else 16 if num_samples >= 32 else 4)
+    queue = _Queue(stepper, sampler, seed)
     while queue.draws.size:
         advance(queue.step())
     rows = zip(queue.tokens, queue.lengths, queue.log_probs, strict=True)
@@ -30,8 +28,8 @@ def sample_wave(
 class _Queue:
     """Draws nearer the head are stepped at least as often, so the queue stays ordered by source and by length."""
 
-    def __init__(self, stepper: Stepper, sampler: Sampler, seed: int, group: int):
-        self._stepper, self._sampler, self._group = stepper, sampler, group
+    def __init__(self, stepper: Stepper, sampler: Sampler, seed: int):
+        self._stepper, self._sampler = stepper, sampler
         self._seed = jax.device_put(np.uint32(seed), stepper.device)
         orders = stepper.orders
         self._sources = np.repeat(np.arange(len(orders)), [len(order.draws) for order in orders])
@@ -41,7 +39,7 @@ class _Queue:
 
         count = len(self._sources)
         self.tokens = np.zeros((count, stepper.width + 1), np.int32)
-        self.tokens[:, 0] = stepper.model.start_id
+        self.tokens[:, 0] = stepper.first_token
         self.lengths, self.log_probs = np.zeros(count, int), np.zeros(count)
         self._slots = np.zeros((count, stepper.width), np.int32)
 
@@ -62,9 +60,9 @@ class _Queue:
         # One shape for steps of all sizes, since the generator is slow to compile.
         identities = np.column_stack([self._segments[draws], self._numbers[draws], self.lengths[draws]])
         identities = pad_to(identities.astype(np.uint32), SEATS_PER_ROW * self._stepper.shapes.sizes[-1])
-        coins = toss_coins(self._seed, identities, self._stepper.model.config.vocab_size)
+        coins = toss_coins(self._seed, identities, self._stepper.model.vocab_size)
         seats = pad_to(rows.astype(np.int32), SEATS_PER_ROW * size)
-        chosen = self._stepper.step(prefixes, size, self._group, self._sampler, seats, coins)
+        chosen = self._stepper.step(prefixes, size, self._sampler, seats, coins)
         tokens, log_probs = (values[: len(draws)] for values in chosen)
 
         self.lengths[draws] += 1

@@ -1,7 +1,7 @@
 """The one step that sampling and beam search are written over: from prefixes on the host to their next tokens."""
 
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -34,19 +34,37 @@ class Prefixes(NamedTuple):
 
 
 class Stepper:
-    """Reads a wave's sources into the decoder's cache, and hands out the rest of its slots."""
+    """Reads a wave's sources into the decoder's cache, and hands out the rest of its slots.
+
+    It also reads the model's opening up to `first_token`, once for each source, and puts it before every prefix. A
+    search therefore knows nothing of forced tokens.
+    """
 
     def __init__(
-        self, model: TranslationModel, decoder: Decoder, shapes: Shapes, orders: Sequence[Order], stop: threading.Event
+        self,
+        model: TranslationModel,
+        decoder: Decoder,
+        shapes: Shapes,
+        orders: Sequence[Order],
+        group: int,
+        stop: threading.Event,
     ):
+        """`group` neighbours read their sources together: a large group reads less often, but all the sources in it."""
         self.model, self.shapes, self.orders, self.device = model, shapes, orders, decoder.device
-        self._decoder, self._stop = decoder, stop
+        self._decoder, self._group, self._stop = decoder, group, stop
+        *given, self.first_token = model.opening
         self.width = round_up(max(order.max_length for order in orders), smallest=256)
         """The length of a list of slots."""
         self._lengths = np.array([len(order.source) for order in orders], np.int32)
         self._starts = np.cumsum(self._lengths, dtype=np.int32) - self._lengths
         self._free = np.arange(self._lengths.sum(), decoder.num_slots, dtype=np.int32)
+        self._openings = self.take(len(orders) * len(given)).reshape(len(orders), len(given))
+        self._table_width = self.width + -(-len(given) // shapes.span) * shapes.span
         self._read_sources()
+        for position, token in enumerate(given):
+            tokens, positions = np.full(len(orders), token), np.full(len(orders), position)
+            for part, size in self.batches(Prefixes(np.arange(len(orders)), tokens, positions, self._openings)):
+                decoder.read(self._laid_out(part, size))
 
     def _read_sources(self) -> None:
         waiting = np.argsort(-self._lengths, kind="stable")
@@ -76,19 +94,32 @@ class Stepper:
 
     def free_all_but(self, slots: np.ndarray) -> None:
         used = np.zeros(self._decoder.num_slots, bool)
-        used[: self._lengths.sum()] = used[slots] = True
+        used[: self._lengths.sum()] = used[self._openings] = used[slots] = True
         self._free = np.flatnonzero(~used).astype(np.int32)
 
-    def step(
-        self, prefixes: Prefixes, size: int, group: int, chooser: Chooser, *arguments: np.ndarray | Array
-    ) -> tuple[Int[np.ndarray, "..."], Float[np.ndarray, "..."]]:
-        """What `chooser` makes of the logits after `prefixes`, which are padded to `size` rows.
+    def batches(self, prefixes: Prefixes) -> Iterator[tuple[Prefixes, int]]:
+        """Cuts any number of prefixes into steps, each with its size."""
+        while prefixes.tokens.size:
+            size = self.shapes.size_for(prefixes.tokens.size)
+            yield Prefixes._make(field[:size] for field in prefixes), size
+            prefixes = Prefixes._make(field[size:] for field in prefixes)
 
-        `group` neighbours read their sources together: a large group reads less often, but all the sources in it.
-        """
+    def step(
+        self, prefixes: Prefixes, size: int, chooser: Chooser, *arguments: np.ndarray | Array
+    ) -> tuple[Int[np.ndarray, "..."], Float[np.ndarray, "..."]]:
+        """What `chooser` makes of the logits after `prefixes`, which are padded to `size` rows."""
+        if given := self._openings.shape[1]:
+            slots = np.hstack([self._openings[prefixes.sources], prefixes.slots])
+            prefixes = prefixes._replace(positions=prefixes.positions + given, slots=slots)
+        tokens, log_probs = map(np.asarray, self._decoder.step(self._laid_out(prefixes, size), chooser, *arguments))
+        if np.isnan(log_probs).any():
+            raise MbrError(f"{self.model.name} gave NaN; its weights are damaged, or overflow at this precision.")
+        return tokens, log_probs
+
+    def _laid_out(self, prefixes: Prefixes, size: int) -> Step:
         self._check_stop()
         count, band = len(prefixes.tokens), min(self.shapes.band, size)
-        slots = pad_to(prefixes.slots, size, self.width)
+        slots = pad_to(prefixes.slots, size, self._table_width)
         starts = self._starts[prefixes.sources]
         bounds = np.column_stack([starts, starts + self._lengths[prefixes.sources]])
         arrays = (
@@ -97,12 +128,9 @@ class Stepper:
             pad_to(slots[np.arange(count), prefixes.positions], size, value=self._decoder.num_slots),
             slots.reshape(size // band, band, -1, self.shapes.span),
             pad_to(bounds, size),
-            _pages_of_groups(bounds, min(group, size), size, self.model.config.max_positions),
+            _pages_of_groups(bounds, min(self._group, size), size, self.model.config.max_positions),
         )
-        tokens, log_probs = map(np.asarray, self._decoder.step(Step._make(arrays), chooser, *arguments))
-        if np.isnan(log_probs).any():
-            raise MbrError(f"{self.model.name} gave NaN; its weights are damaged, or overflow at this precision.")
-        return tokens, log_probs
+        return Step._make(arrays)
 
 
 def _pages_of_groups(bounds: Int[np.ndarray, "B 2"], group: int, size: int, longest: int) -> Int[np.ndarray, "G U"]:
