@@ -27,7 +27,7 @@ def _batched(metric: Any, matrix: Callable[[list[str]], Any], warm_up: Pools, po
         metric.cfg.batch_size = batch_size
         return matrix
 
-    return _best(scorer, [4, 8, 16, 32, 64, 128], "batch {}", warm_up, pools)
+    return _best(scorer, [1, 2, 4, 8, 16, 64], "batch {}", warm_up, pools)
 
 
 def ter(warm_up: Pools, pools: Pools) -> dict[str, Any]:

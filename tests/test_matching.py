@@ -103,7 +103,7 @@ def test_the_earlier_of_two_wins_under_a_symmetric_utility():
         ("yisi", "de-en", "google-bert/bert-base-cased"),
         ("yisi", "en-de", REAL[0]),
         ("yisi", None, REAL[0]),
-        ("bertscore", "de-en", "FacebookAI/roberta-large"),
+        ("bertscore", "deu_Latn-eng_Latn", "FacebookAI/roberta-large"),
         ("bertscore", "en-de", REAL[0]),
     ],
 )

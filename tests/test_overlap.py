@@ -117,7 +117,7 @@ def test_a_named_target_language_is_believed():
     pool = ["Xinhua", "新华社", "Xinhua"]
     assert mbr_jax.decode(pool, mbr_jax.load_utility("sbleu", langs="zh-en")).index == 0
     with pytest.raises(mbr_jax.MbrError, match="en-zh"):
-        mbr_jax.decode(pool, mbr_jax.load_utility("sbleu", langs="en-zho"))
+        mbr_jax.decode(pool, mbr_jax.load_utility("sbleu", langs="en-yue"))
 
 
 def test_a_stray_ideograph_is_no_obstacle():

@@ -7,6 +7,7 @@ from typing import Any
 
 from tokenizers import BertWordPieceTokenizer
 
+from mbr_jax.checkpoints import vocabulary
 from mbr_jax.checkpoints.folder import Folder
 from mbr_jax.checkpoints.pytorch import read_weights
 from mbr_jax.checkpoints.rename import import_network
@@ -14,7 +15,7 @@ from mbr_jax.checkpoints.vocabulary import check_fits, special_id
 from mbr_jax.errors import MbrError, parsing
 from mbr_jax.nn.config import TransformerConfig
 from mbr_jax.nn.encoder import Encoder
-from mbr_jax.tokenizers.base import Tokenizer
+from mbr_jax.tokenizers.base import ListedTokenizer
 from mbr_jax.tokenizers.json_file import JsonTokenizer
 
 KINDS = ("bert", "roberta", "xlm-roberta")
@@ -28,7 +29,7 @@ class Bert:
 
     kind: str
     config: TransformerConfig
-    tokenizer: Tokenizer
+    tokenizer: ListedTokenizer
     first_id: int
     last_id: int
     padding_id: int | None
@@ -46,7 +47,7 @@ def describe_bert(folder: Folder, precision: str) -> Bert:
     with parsing("config.json"):
         config = bert_config(settings, precision)
         padding_id = None if kind == "bert" else int(settings.get("pad_token_id", 1))
-    tokenizer = _tokenizer(folder, kind)
+    tokenizer = _tokenizer(folder)
     check_fits(tokenizer, config.vocab_size)
     # Some BERT networks have XLM-R's vocabulary.
     first, last = ("[CLS]", "[SEP]") if kind == "bert" and tokenizer.id_of("[CLS]") is not None else ("<s>", "</s>")
@@ -65,27 +66,29 @@ def load_layers(folder: Folder, bert: Bert, count: int) -> Encoder:
     )
 
 
-def _tokenizer(folder: Folder, kind: str) -> Tokenizer:
+def _tokenizer(folder: Folder) -> ListedTokenizer:
     """As in the packages that define these metrics, the name of a special token in a text is that token."""
-    file = folder.file("tokenizer.json", "vocab.txt", "sentencepiece.bpe.model", "vocab.json")
-    if file.name == "sentencepiece.bpe.model":
-        from mbr_jax.checkpoints.vocabulary import read_fairseq_pieces
+    readers = {
+        "tokenizer.json": lambda folder: vocabulary.read_subwords(folder, "tokenizer.json"),
+        "vocab.txt": _wordpiece,
+        vocabulary.FAIRSEQ_PIECES: vocabulary.read_fairseq_pieces,
+        "vocab.json": vocabulary.read_byte_pairs,
+    }
+    tokenizer = readers[folder.file(*readers).name](folder)
+    if isinstance(tokenizer, JsonTokenizer):
+        tokenizer.recognise_special_tokens()
+    return tokenizer
 
-        return read_fairseq_pieces(folder)
-    if file.name == "vocab.json":
-        from mbr_jax.checkpoints.vocabulary import read_byte_pairs
 
-        return read_byte_pairs(folder)
-    options = folder.json("tokenizer_config.json") if folder.has("tokenizer_config.json") else {}
-    with parsing(file.name):
-        definition = file.read_text("utf-8-sig")
-        if file.name == "vocab.txt":
-            vocabulary = {line.strip(): index for index, line in enumerate(definition.removesuffix("\n").split("\n"))}
-            lowercase, strip = options.get("do_lower_case", True), options.get("strip_accents")
-            definition = BertWordPieceTokenizer(vocabulary, lowercase=lowercase, strip_accents=strip).to_str()
-        tokenizer = JsonTokenizer(definition)
-        tokenizer._model.encode_special_tokens = False
-        return tokenizer
+def _wordpiece(folder: Folder) -> ListedTokenizer:
+    """By the rules of transformers, which differ a little from those of BLEURT."""
+    ids, options = (
+        vocabulary.wordpiece_ids(folder, "vocab.txt"),
+        vocabulary.optional_json(folder, "tokenizer_config.json"),
+    )
+    lowercase, strip = options.get("do_lower_case", True), options.get("strip_accents")
+    with parsing("vocab.txt"):
+        return JsonTokenizer(BertWordPieceTokenizer(ids, lowercase=lowercase, strip_accents=strip).to_str())
 
 
 def bert_name(name: str) -> str:

@@ -80,7 +80,7 @@ def _network(folder: Folder, weights: str, settings: dict[str, Any], kind: str, 
         for number in range(len(config.head_sizes)):
             for leaf in ("weight", "bias"):
                 tensors[f"layers.{number}.{leaf}"] = tensors.pop(f"estimator.ff.{3 * number + 3}.{leaf}")
-    table = bert_table("sentences.encoder.") | {"sentences.mix": "mix", "head.layers.{}": "layers.{}"}
+    table = bert_table("tokens.encoder.") | {"tokens.mix": "mix", "head.layers.{}": "layers.{}"}
     table |= {f"head.{name}": name for name in FEATURES[kind]}
     build = functools.partial(CometNetwork, config, pairwise=kind != "cometkiwi", reads_source=kind == "comet")
     return import_network(build, table, tensors, IGNORED)

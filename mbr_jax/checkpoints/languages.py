@@ -4,6 +4,7 @@ import re
 from collections.abc import Collection
 
 from mbr_jax.errors import MbrError
+from mbr_jax.options import split_langs
 
 # ISO 639-3 to ISO 639-1.
 _STANDARD = """
@@ -32,6 +33,11 @@ def short_code(code: str) -> str:
     """`de` for `deu_Latn`, `de_DE` and `deu`. A language without a two-letter code keeps its own."""
     language = _parts(code)[0]
     return TWO_LETTERS.get(language, language)
+
+
+def target_language(langs: str | None) -> str:
+    """The short code of a pair's target, or nothing."""
+    return "" if langs is None else short_code(split_langs(langs)[1])
 
 
 def find_code(asked: str, known: Collection[str], role: str) -> str:

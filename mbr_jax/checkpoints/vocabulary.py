@@ -84,16 +84,18 @@ def added_tokens(folder: Folder, *, special: bool) -> dict[str, int]:
         }
 
 
-def read_wordpiece(folder: Folder, *names: str, lowercase: bool, strip_accents: bool | None = None) -> WordPiece:
+def wordpiece_ids(folder: Folder, *names: str) -> dict[str, int]:
     file = folder.file(*names)
     with parsing(file.name):
         if file.name.endswith(".json"):
-            vocabulary = dict(folder.json(file.name)["model"]["vocab"])
-        else:
-            lines = file.read_bytes().decode("utf-8-sig").removesuffix("\n").split("\n")
-            vocabulary = {line.strip(): index for index, line in enumerate(lines)}
+            return dict(folder.json(file.name)["model"]["vocab"])
+        lines = file.read_bytes().decode("utf-8-sig").removesuffix("\n").split("\n")
+        return {line.strip(): index for index, line in enumerate(lines)}
+
+
+def read_wordpiece(folder: Folder, *names: str, lowercase: bool, strip_accents: bool | None = None) -> WordPiece:
     strip_accents = lowercase if strip_accents is None else strip_accents
-    tokenizer = WordPiece(vocabulary, lowercase=lowercase, strip_accents=strip_accents)
+    tokenizer = WordPiece(wordpiece_ids(folder, *names), lowercase=lowercase, strip_accents=strip_accents)
     special_id(tokenizer, "[UNK]")
     return tokenizer
 

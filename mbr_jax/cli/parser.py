@@ -14,11 +14,11 @@ def _model_flags(parser: argparse.ArgumentParser, *, with_utility: bool) -> None
     model = Section(parser, "model", "load_model")
     model.add(
         "-m --model",
-        "a T5 or Flan-T5 folder or hub id, or the folder of a train or t5x run",
+        "the folder or hub id of a T5, MADLAD, Marian, M2M100, NLLB or (m)BART model, or a train or t5x run",
         name="name",
         metavar="MODEL",
     )
-    model.add("--langs", "the language pair, such as en-de", metavar="PAIR")
+    model.add("--langs", "the language pair, such as en-de, or in the model's own codes", metavar="PAIR")
     model.add("--prefix", "text to put before each source, instead of the pair's", metavar="TEXT")
     model.add("--vocabulary", "the SentencePiece model of a T5X checkpoint")
     model.add("--precision", "of the networks (float32 on CPU, else bfloat16)", choices=options.PRECISIONS)

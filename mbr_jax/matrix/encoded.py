@@ -9,9 +9,9 @@ from jaxtyping import Float, Int
 
 from mbr_jax.devices import Layout, pad_to, round_up
 from mbr_jax.matrix.matrix import UtilityMatrix
-from mbr_jax.matrix.tiles import TILES_IN_FLIGHT, collected, run_tiles
+from mbr_jax.matrix.tiles import TILES_IN_FLIGHT, collected, packed_tiles, run_tiles
 from mbr_jax.progress import progress_bar
-from mbr_jax.utilities.neural import BiEncoder, Encoding, Side, Template, Tokens, TokenTable, length_of
+from mbr_jax.utilities.neural import BiEncoder, Encoding, Side, Tokens
 
 ACCELERATOR_SIDE_FACTOR = 4
 
@@ -20,23 +20,30 @@ def encode(utility: BiEncoder, matrices: Sequence[UtilityMatrix], layout: Layout
     """Gives the matrices their encodings. The texts of all share tiles."""
     matrices = [matrix for matrix in matrices if not matrix.encodings]
     texts: list[Tokens] = list(dict.fromkeys(tokens for matrix in matrices for tokens in matrix.prepared))
-    if not texts:
-        return
-    table = TokenTable.of(texts)
-
-    def template(which: Int[np.ndarray, " B"]) -> Template:
-        return (utility.first_id,), table.span(which, utility.max_length - 2), (utility.last_id,)
-
-    lengths, encodings = length_of(template(np.arange(len(texts)))), {}
-    tiles = run_tiles(utility, lengths, lambda which, width: table.joined(template(which), width), layout, tile_tokens)
+    inputs = [np.array([utility.first_id, *text[: utility.max_length - 2], utility.last_id]) for text in texts]
+    plans = packed_tiles(np.array([len(tokens) for tokens in inputs]), layout, tile_tokens)
+    encodings = {}
     with progress_bar(len(texts), "texts") as bar:
-        for which, outputs in tiles:
-            rows, _ = table.joined(template(which), lengths[which].max())
-            for text, tokens, output in zip(which, rows, outputs, strict=True):
-                encodings[texts[text]] = utility.keep(tokens[: lengths[text]], output)
-            bar.update(len(which))
+        for places, outputs in run_tiles(utility, (_packed(inputs, *plan) for plan in plans), layout):
+            for text, place in places.items():
+                encodings[texts[text]] = utility.keep(inputs[text], outputs[place])
+            bar.update(len(places))
     for matrix in matrices:
         matrix.encodings = [encodings[tokens] for tokens in matrix.prepared]
+
+
+def _packed(
+    inputs: Sequence[Int[np.ndarray, " T"]], rows: list[list[int]], height: int, width: int
+) -> tuple[dict[int, tuple[int, slice]], tuple[np.ndarray, ...]]:
+    """Where each text stands, and the fields of `Rows`."""
+    tokens, positions, sentences = np.zeros((3, height, width), np.int32)
+    places = {}
+    for row, texts in enumerate(rows):
+        start = 0
+        for number, text in enumerate(texts, 1):
+            places[text] = place = row, slice(start, start := start + len(inputs[text]))
+            tokens[place], positions[place], sentences[place] = inputs[text], np.arange(len(inputs[text])), number
+    return places, (tokens, positions, sentences)
 
 
 def truncated(utility: BiEncoder, matrix: UtilityMatrix, hyps: np.ndarray, refs: np.ndarray) -> np.ndarray:

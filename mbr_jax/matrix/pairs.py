@@ -6,7 +6,7 @@ import numpy as np
 from jaxtyping import Bool, Float
 
 from mbr_jax.devices import Layout
-from mbr_jax.matrix.tiles import run_tiles
+from mbr_jax.matrix.tiles import run_tiles, sorted_tiles
 from mbr_jax.utilities.neural import CrossEncoder, Pairs, Tokens, TokenTable, length_of
 
 
@@ -27,14 +27,14 @@ def score_pairs(
     keys, inverse, copies = np.unique(keys, return_inverse=True, return_counts=True)
     pairs = Pairs(*np.unravel_index(keys, shape))
     table = TokenTable.of(list(numbers))
-    lengths = length_of(utility.template(table, pairs))
-
-    def inputs_of(which: np.ndarray, width: int) -> tuple[np.ndarray, ...]:
-        return utility.inputs(table, utility.template(table, pairs.take(which)), width)
-
+    lengths = np.minimum(length_of(utility.template(table, pairs)), utility.max_length)
+    tiles = (
+        (which, utility.inputs(table, utility.template(table, pairs.take(np.resize(which, height))), width))
+        for which, height, width in sorted_tiles(lengths, utility, layout, tile_tokens)
+    )
     scores = np.empty(len(keys), np.float32)
-    for which, outputs in run_tiles(utility, lengths, inputs_of, layout, tile_tokens):
-        scores[which] = outputs
+    for which, outputs in run_tiles(utility, tiles, layout):
+        scores[which] = outputs[: len(which)]
         advance(int(copies[which].sum()))
     truncated = length_of(utility.template(table, pairs, whole=True)) > utility.max_length
     return scores[inverse], truncated[inverse]

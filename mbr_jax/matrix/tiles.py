@@ -1,8 +1,9 @@
-"""Runs a neural utility's network over many inputs, in tiles of similar length, sharded over the devices."""
+"""Runs a network in tiles that are sharded over the devices, and cuts its inputs into such."""
 
+import bisect
 import collections
 import itertools
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from typing import TypeVar
 
 import jax
@@ -16,6 +17,9 @@ CPU_TILE_TOKENS = 2048
 ACCELERATOR_TILE_TOKENS = 65_536
 FINEST_STEPS = 16
 TILES_IN_FLIGHT = 3
+PACKED_WIDTH = 128
+ATTENTION_WIDTH = 1024
+"""Wider rows pack more tightly, but at about this width attention doubles their cost."""
 
 # What a compilation is worth in arithmetic: about half a second of either kind of device.
 CPU_COMPILE_FLOPS = 2e11
@@ -25,19 +29,12 @@ Label = TypeVar("Label")
 
 
 def run_tiles(
-    utility: NeuralUtility,
-    lengths: Int[np.ndarray, " P"],
-    inputs_of: Callable[[Int[np.ndarray, " B"], int], tuple[np.ndarray, ...]],
-    layout: Layout,
-    tile_tokens: int | None,
-) -> Iterator[tuple[Int[np.ndarray, " B"], np.ndarray]]:
-    """The numbers of each tile's inputs, and their outputs. `inputs_of` lays out those inputs at a width."""
+    utility: NeuralUtility, tiles: Iterable[tuple[Label, tuple[np.ndarray, ...]]], layout: Layout
+) -> Iterator[tuple[Label, np.ndarray]]:
+    """Each tile's label, with the network's output for its inputs."""
     network = utility.network.on(layout.replicated)
-    started = (
-        (which, utility.forward(network, *jax.device_put(inputs_of(np.resize(which, height), width), layout.split)))
-        for which, height, width in _tiles(np.minimum(lengths, utility.max_length), utility, layout, tile_tokens)
-    )
-    return ((which, outputs[: len(which)]) for which, outputs in collected(started, TILES_IN_FLIGHT))
+    started = ((label, utility.forward(network, *jax.device_put(inputs, layout.split))) for label, inputs in tiles)
+    return collected(started, TILES_IN_FLIGHT)
 
 
 def collected(started: Iterable[tuple[Label, Array]], in_flight: int) -> Iterator[tuple[Label, np.ndarray]]:
@@ -52,7 +49,7 @@ def collected(started: Iterable[tuple[Label, Array]], in_flight: int) -> Iterato
         yield label, np.asarray(result)
 
 
-def _tiles(
+def sorted_tiles(
     lengths: Int[np.ndarray, " P"], utility: NeuralUtility, layout: Layout, tile_tokens: int | None
 ) -> Iterator[tuple[Int[np.ndarray, " B"], int, int]]:
     """The inputs, height and width of each tile.
@@ -78,3 +75,39 @@ def _tiles(
             rows = needed
         yield order[: rows * len(layout)], rows * len(layout), width
         order = order[rows * len(layout) :]
+
+
+def packed_tiles(
+    lengths: Int[np.ndarray, " P"], layout: Layout, tile_tokens: int | None
+) -> Iterator[tuple[list[list[int]], int, int]]:
+    """The inputs of each row of each tile, and its height and width. Hardly any padding, in very few shapes."""
+    tile_tokens = tile_tokens or (CPU_TILE_TOKENS if layout.on_cpu else ACCELERATOR_TILE_TOKENS) // 2
+    waiting: dict[int, list[int]] = collections.defaultdict(list)
+    for number, length in enumerate(lengths.tolist()):
+        waiting[length].append(number)
+    while counts := {length: len(numbers) for length, numbers in waiting.items() if numbers}:
+        narrowest = max(round_up(max(counts)), PACKED_WIDTH)
+        options = []
+        for width in (narrowest, 2 * narrowest):
+            rows = _filled(counts, max(tile_tokens // width, 1) * len(layout), width)
+            height = min(round_up(-(-len(rows) // len(layout))), max(tile_tokens // width, 1)) * len(layout)
+            cost = height * width * (1 + width / ATTENTION_WIDTH)
+            options.append((cost / sum(map(sum, rows)), height, width, rows))
+        _, height, width, rows = min(options)
+        yield [[waiting[length].pop() for length in row] for row in rows], height, width
+
+
+def _filled(counts: dict[int, int], height: int, width: int) -> list[list[int]]:
+    """The lengths in each row: always the longest that still fits."""
+    counts, lengths = counts.copy(), sorted(counts)
+    rows: list[list[int]] = []
+    while lengths and len(rows) < height:
+        row, room = [], width
+        while place := bisect.bisect_right(lengths, room):
+            row.append(length := lengths[place - 1])
+            room -= length
+            counts[length] -= 1
+            if not counts[length]:
+                lengths.pop(place - 1)
+        rows.append(row)
+    return rows

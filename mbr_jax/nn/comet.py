@@ -1,4 +1,4 @@
-"""COMET's networks (Rei et al., 2020 and 2022). Axes: `L` layers, the embeddings among them."""
+"""COMET's networks (Rei et al., 2020 and 2022)."""
 
 import dataclasses
 import functools
@@ -11,6 +11,7 @@ from jaxtyping import Array, Float, Int
 from mbr_jax.nn.config import TransformerConfig
 from mbr_jax.nn.encoder import Encoder
 from mbr_jax.nn.layers import Dense
+from mbr_jax.nn.rows import Rows
 
 HEAD_ACTIVATIONS = {"tanh": jnp.tanh, "sigmoid": nnx.sigmoid, "relu": nnx.relu}
 
@@ -28,29 +29,27 @@ class CometConfig:
     final_activation: str | None
 
 
-class SentenceEncoder(nnx.Module):
-    """One vector for a text: a learned mix of all layers. Each is pooled first, which keeps only `L` vectors."""
+class LayerMix(nnx.Module):
+    """A vector for each token: a learned mix of all layers."""
 
     def __init__(self, config: CometConfig, rngs: nnx.Rngs):
         self.config = config
         self.encoder = Encoder(config.encoder, rngs, padding_id=config.padding_id)
         self.mix = Dense(config.encoder.num_layers + 1, 1, dtype="float32", bias=False, rngs=rngs)
 
-    def __call__(self, tokens: Int[Array, "B T"], lengths: Int[Array, " B"]) -> Float[Array, "B D"]:
-        config = self.config
-        real = (jnp.arange(tokens.shape[1]) < lengths[:, None])[..., None]
-        # COMET leaves a padding token in the text out of the sum, but not out of the count.
-        summed = real if config.padding_id is None else real & (tokens != config.padding_id)[..., None]
+    def __call__(self, rows: Rows) -> Float[Array, "B T D"]:
+        def sentence_mean(x: Float[Array, "B T D"]) -> Float[Array, "B T 1"]:
+            sees = rows.sees(rows)
+            return (sees * x.mean(axis=-1)[:, None]).sum(axis=-1, keepdims=True) / sees.sum(axis=-1, keepdims=True)
 
-        def pooled(x: Float[Array, "B T D"]) -> Float[Array, "B D"]:
+        def term(layer: Int[Array, ""] | int, x: Float[Array, "B T D"]) -> Float[Array, "B T D"]:
             x = x.astype(jnp.float32)
-            if config.standardise:
-                mean = functools.partial(jnp.mean, axis=(1, 2), where=real, keepdims=True)
-                x -= mean(x)
-                x /= jnp.sqrt(mean(x * x) + 1e-12)
-            return x.sum(axis=1, where=summed) / lengths[:, None] if config.average else x[:, 0]
+            if self.config.standardise:
+                x -= sentence_mean(x)
+                x /= jnp.sqrt(sentence_mean(x * x) + 1e-12)
+            return x * self.mix.kernel[layer, 0]
 
-        return self.mix(jnp.moveaxis(self.encoder.summaries(tokens, lengths, pooled), 0, -1))[..., 0]
+        return self.encoder.layers(rows, term)
 
 
 class Estimator(nnx.Module):
@@ -97,7 +96,7 @@ class Estimator(nnx.Module):
 
 class CometNetwork(nnx.Module):
     def __init__(self, config: CometConfig, rngs: nnx.Rngs, *, pairwise: bool, reads_source: bool):
-        self.sentences = SentenceEncoder(config, rngs)
+        self.tokens = LayerMix(config, rngs)
         self.head = Estimator(config, rngs, pairwise=pairwise, reads_source=reads_source)
 
 

@@ -2,6 +2,7 @@
 
 import functools
 
+import jax
 import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array, Float, Int
@@ -10,6 +11,9 @@ from mbr_jax.nn.config import TransformerConfig
 from mbr_jax.nn.layers import Dense, product
 from mbr_jax.nn.norm import Norm
 from mbr_jax.nn.positions import sinusoids
+
+FEW_ROWS = 32
+"""For so few, transposing the table would take JAX 0.10 on CPU ten times as long as the product."""
 
 
 class Embedding(nnx.Module):
@@ -56,4 +60,7 @@ class Embedding(nnx.Module):
         return self.projection(x) if config.embedding_size else x
 
     def logits(self, x: Float[Array, "... D"]) -> Float[Array, "... V"]:
-        return product(x, self.tokens.embedding[...].T, "float32")
+        table = self.tokens.embedding[...]
+        if x.ndim == 2 and len(x) <= FEW_ROWS:
+            return jax.lax.optimization_barrier(product(table.astype(x.dtype), x.T, "float32")).T
+        return product(x, table.T, "float32")

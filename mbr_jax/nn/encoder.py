@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -22,7 +23,7 @@ class Encoder(nnx.Module):
     """Its layers are stacked on a leading axis and scanned, so depth adds no compilation time."""
 
     def __init__(self, config: TransformerConfig, rngs: nnx.Rngs, *, padding_id: int | None = None):
-        """With `padding_id`, positions are RoBERTa's: that token stands at its id, and the others count on from it."""
+        """With `padding_id`, `layers` has RoBERTa's positions: that token stands at its id, and others count on."""
         self.config, self.padding_id = config, padding_id
         self.embedding = Embedding(config, rngs)
         if config.positions == "relative":
@@ -42,28 +43,33 @@ class Encoder(nnx.Module):
     ) -> Float[Array, "B T D"]:
         """With `keep`, returns that many leading tokens, and skips the last layer's work on the rest."""
         config = self.config
-        x, mix = self._start(tokens, lengths, segments)
+        positions = jnp.arange(tokens.shape[1])[None]
+        mix = self._mix((positions < lengths[:, None])[:, None])
 
-        def block(layer: int | Int[Array, ""]) -> Block:
-            return jax.tree.map(lambda stacked: stacked[layer], self.blocks)
-
+        x = self.embedding(tokens, positions, segments)
         full_layers = config.num_layers - (keep is not None)
-        x = jax.lax.fori_loop(0, full_layers, lambda layer, x: block(layer)(x, mix), x)
+        x = jax.lax.fori_loop(0, full_layers, lambda layer, x: self._block(layer)(x, mix), x)
         if keep is not None:
-            x = block(full_layers)(x, mix, keep=keep)
+            x = self._block(full_layers)(x, mix, keep=keep)
         return self.norm(x) if config.norm_first else x
 
-    def summaries(
-        self, tokens: Int[Array, "B T"], lengths: Int[Array, " B"], summarise: Callable[[Array], Array]
-    ) -> Float[Array, "L B D"]:
-        """What `summarise` makes of the embeddings and of each layer's output."""
-        first, mix = self._start(tokens, lengths, None)
+    def layers(
+        self, rows: Rows, term: Callable[[Int[Array, ""] | int, Array], Array] | None = None
+    ) -> Float[Array, "B T D"]:
+        """The last layer's output, or the sum of `term` over the number and output of each. The embeddings are 0."""
+        sees, positions = rows.sees(rows), rows.positions
+        if self.padding_id is not None:
+            counted = rows.tokens != self.padding_id
+            before = sees & jnp.tri(sees.shape[-1], dtype=bool) & counted[:, None]
+            positions = before.sum(axis=-1) * counted + self.padding_id
+        first, mix = self.embedding(rows.tokens, positions), self._mix(sees)
 
-        def layer(x: Array, block: Block) -> tuple[Array, Array]:
-            x = block(x, mix)
-            return x, summarise(x)
+        def layer(number: Int[Array, ""], state: tuple[Array, Any]) -> tuple[Array, Any]:
+            x = self._block(number)(state[0], mix)
+            return x, term and state[1] + term(number + 1, x)
 
-        return jnp.concatenate([summarise(first)[None], jax.lax.scan(layer, first, self.blocks)[1]])
+        last, total = jax.lax.fori_loop(0, self.config.num_layers, layer, (first, term and term(0, first)))
+        return last if total is None else total
 
     def packed(self, rows: Rows, mode: Mode) -> Float[Array, "B T D"]:
         """For training. The layers are unrolled, since a scan would copy all that it keeps for the gradient."""
@@ -74,15 +80,8 @@ class Encoder(nnx.Module):
             x = jax.tree.unflatten(structure, weights)(x, mix, mode=mode.at(number))
         return self.norm(x) if self.config.norm_first else x
 
-    def _start(
-        self, tokens: Int[Array, "B T"], lengths: Int[Array, " B"], segments: Int[Array, "B T"] | None
-    ) -> tuple[Float[Array, "B T D"], Mix]:
-        positions = jnp.arange(tokens.shape[1])[None]
-        mix = self._mix((positions < lengths[:, None])[:, None])
-        if self.padding_id is not None:
-            counted = tokens != self.padding_id
-            positions = counted.cumsum(axis=1) * counted + self.padding_id
-        return self.embedding(tokens, positions, segments), mix
+    def _block(self, layer: int | Int[Array, ""]) -> Block:
+        return jax.tree.map(lambda stacked: stacked[layer], self.blocks)
 
     def _mix(self, visible: Bool[Array, "B #T T"]) -> Mix:
         bias = self.relative_bias.square(visible.shape[-1]) if self.config.positions == "relative" else None

@@ -12,6 +12,10 @@ class JsonTokenizer:
         self._model.no_padding()
         self._model.encode_special_tokens = True
 
+    def recognise_special_tokens(self) -> None:
+        """From now on, the name of one inside a text is that token."""
+        self._model.encode_special_tokens = False
+
     def __len__(self) -> int:
         return self._model.get_vocab_size(with_added_tokens=False)
 

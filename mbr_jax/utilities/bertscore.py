@@ -24,13 +24,13 @@ class BertScore(Matching):
     default_alpha = 0.5
 
     @staticmethod
-    def default_model(language: str | None) -> str:
+    def default_model(language: str) -> str:
         models = {
             "en": "FacebookAI/roberta-large",
             "zh": "google-bert/bert-base-chinese",
             "tr": "dbmdz/bert-base-turkish-cased",
         }
-        return models.get(language or "", MULTILINGUAL_BERT)
+        return models.get(language, MULTILINGUAL_BERT)
 
     @classmethod
     def default_layer(cls, bert: Bert) -> int:
@@ -40,6 +40,6 @@ class BertScore(Matching):
     def weights_from(self, frequencies: Int[np.ndarray, " V"], total: int) -> Float[np.ndarray, " V"]:
         return np.log((total + 1) / (frequencies + 1))
 
-    def keep(self, tokens: Int[np.ndarray, " T"], output: Float[np.ndarray, "U D"]) -> Encoding:
+    def keep(self, tokens: Int[np.ndarray, " T"], output: Float[np.ndarray, "T D"]) -> Encoding:
         """The first and last token weigh nothing, but can be matched."""
-        return output[: len(tokens)], self.weights[tokens] * ((tokens != self.first_id) & (tokens != self.last_id))
+        return output, self.weights[tokens] * ((tokens != self.first_id) & (tokens != self.last_id))

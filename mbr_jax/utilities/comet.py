@@ -11,7 +11,8 @@ from jaxtyping import Array, Float, Int
 
 from mbr_jax.checkpoints.comet import CometCheckpoint
 from mbr_jax.devices import Placed
-from mbr_jax.nn.comet import CometNetwork, Estimator, SentenceEncoder
+from mbr_jax.nn.comet import CometNetwork, Estimator, LayerMix
+from mbr_jax.nn.rows import Rows
 from mbr_jax.options import signature_of
 from mbr_jax.utilities.neural import (
     BiEncoder,
@@ -55,15 +56,19 @@ class Comet(_AnyComet, BiEncoder):
     def __init__(self, checkpoint: CometCheckpoint, origin: str, max_length: int | None = None):
         most = checkpoint.bert.max_length
         super().__init__(checkpoint, origin, length_limit(max_length, most - 2, most))
-        self.network, self.head = Placed(checkpoint.network.sentences), Placed(checkpoint.network.head)
+        self.network, self.head = Placed(checkpoint.network.tokens), Placed(checkpoint.network.head)
+        self.average = checkpoint.network.head.config.average
 
     @staticmethod
     @jax.jit
-    def forward(network: Callable[[], SentenceEncoder], *inputs: Array) -> Float[Array, "B D"]:
-        return network()(*inputs)
+    def forward(network: Callable[[], LayerMix], *inputs: Array) -> Float[Array, "B T D"]:
+        return network()(Rows(*inputs))
 
-    def keep(self, tokens: Int[np.ndarray, " T"], output: Float[np.ndarray, " D"]) -> Encoding:
-        return (output[None],)
+    def keep(self, tokens: Int[np.ndarray, " T"], output: Float[np.ndarray, "T D"]) -> Encoding:
+        if not self.average:
+            return (output[:1].copy(),)
+        # COMET leaves a padding token in the text out of the sum, but not out of the count.
+        return (output[tokens != self.bert.padding_id].sum(axis=0, keepdims=True) / np.float32(len(tokens)),)
 
     def compare(
         self, hyps: Side, refs: Side, source: Encoding | None, device: Any, *, mirrored: bool
@@ -104,4 +109,4 @@ class CometKiwi(_AnyComet, CrossEncoder):
     @jax.jit
     def forward(network: Callable[[], CometNetwork], *inputs: Array) -> Float[Array, " P"]:
         comet = network()
-        return comet.head(comet.sentences(*inputs))
+        return comet.head(comet.tokens(Rows.padded(*inputs))[:, 0])

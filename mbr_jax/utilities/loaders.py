@@ -4,10 +4,11 @@ import os
 from collections.abc import Callable, Iterable
 from typing import Any
 
+from mbr_jax.checkpoints.languages import target_language
 from mbr_jax.devices import resolve_precision
 from mbr_jax.errors import MbrError, located
 from mbr_jax.files.lines import TextFile
-from mbr_jax.options import CHECKPOINTS, check_range, split_langs
+from mbr_jax.options import CHECKPOINTS, check_range
 from mbr_jax.pools import as_texts
 from mbr_jax.utilities.base import Utility
 
@@ -78,7 +79,7 @@ def _matching(
     if idf is not None:
         idf = TextFile(idf) if isinstance(idf, str | os.PathLike) else as_texts(idf, "idf")
     if checkpoint is None:
-        checkpoint = kind.default_model(langs and split_langs(langs)[1].partition("_")[0])
+        checkpoint = kind.default_model(target_language(langs))
     with located(f"checkpoint {checkpoint}"):
         bert = describe_bert(folder := find_folder(checkpoint), resolve_precision(precision))
         check_range("layer", layer, 1, bert.config.num_layers)

@@ -17,6 +17,7 @@ from mbr_jax.checkpoints.bert import Bert
 from mbr_jax.devices import Placed
 from mbr_jax.errors import MbrError
 from mbr_jax.nn.encoder import Encoder
+from mbr_jax.nn.rows import Rows
 from mbr_jax.options import signature_of
 from mbr_jax.utilities.neural import BiEncoder, Encoding, Side, Tokens, length_limit
 
@@ -53,7 +54,7 @@ class Matching(BiEncoder):
 
     @staticmethod
     @abc.abstractmethod
-    def default_model(language: str | None) -> str: ...
+    def default_model(language: str) -> str: ...
 
     @classmethod
     def default_layer(cls, bert: Bert) -> int:
@@ -92,7 +93,7 @@ class Matching(BiEncoder):
     @staticmethod
     @jax.jit
     def forward(network: Callable[[], Encoder], *inputs: Array) -> Float[Array, "B T D"]:
-        vectors = network()(*inputs).astype(jnp.float32)
+        vectors = network().layers(Rows(*inputs)).astype(jnp.float32)
         return vectors / jnp.linalg.norm(vectors, axis=-1, keepdims=True)
 
     def compare(

@@ -120,7 +120,10 @@ class Side(NamedTuple):
 
 
 class BiEncoder(NeuralUtility):
-    """Runs its network on each text, between `first_id` and `last_id`, and compares what comes out."""
+    """Runs its network on each text, between `first_id` and `last_id`, and compares what comes out.
+
+    Several texts share a row, so the inputs of `forward` are the fields of `Rows`.
+    """
 
     first_id: int
     last_id: int
@@ -130,8 +133,8 @@ class BiEncoder(NeuralUtility):
     """A side of M vectors holds at most M / this many texts."""
 
     @abc.abstractmethod
-    def keep(self, tokens: Int[np.ndarray, " T"], output: Float[np.ndarray, "..."]) -> Encoding:
-        """`output` is the network's for these tokens, which may have been padded."""
+    def keep(self, tokens: Int[np.ndarray, " T"], output: Float[np.ndarray, "T D"]) -> Encoding:
+        """`output` is the network's for the tokens of one text."""
 
     @abc.abstractmethod
     def compare(

@@ -10,8 +10,9 @@ import numpy as np
 from jaxtyping import Float
 from sacrebleu.metrics.bleu import BLEU
 
+from mbr_jax.checkpoints.languages import target_language
 from mbr_jax.errors import MbrError
-from mbr_jax.options import check_choice, signature_of, split_langs
+from mbr_jax.options import check_choice, signature_of
 from mbr_jax.utilities.base import Evaluation
 from mbr_jax.utilities.ngrams import Ngrams, Units, aligned_matches, extract
 from mbr_jax.utilities.overlap import OverlapUtility
@@ -37,7 +38,7 @@ class SentenceBleu(OverlapUtility):
     def __init__(self, *, langs: str | None = None, tokenize: str | None = None, lowercase: bool = False):
         if tokenize is not None:
             check_choice("tokenizer", tokenize, TOKENIZERS)
-        target = "" if langs is None else split_langs(langs)[1].partition("_")[0]
+        target = target_language(langs)
         try:
             self._tokenizer = BLEU(tokenize=tokenize, trg_lang=target).tokenizer
         except RuntimeError as error:
@@ -45,7 +46,7 @@ class SentenceBleu(OverlapUtility):
             raise MbrError(
                 f"sbleu needs MeCab for this language: pip install 'sacrebleu[{extra}]', or give --tokenize char."
             ) from error
-        # A target such as `de` settles the matter; `zho` or `jp`, which sacrebleu does not know, do not.
+        # A target such as `de` settles the matter; `yue` or `jp`, which sacrebleu does not know, do not.
         self._guessed = tokenize is None and (len(target) != 2 or target in ("cn", "jp"))
         self.lowercase = lowercase
 

@@ -13,17 +13,18 @@ class Yisi(Matching):
     default_alpha = 0.7
 
     @staticmethod
-    def default_model(language: str | None) -> str:
+    def default_model(language: str) -> str:
         return "google-bert/bert-base-cased" if language == "en" else MULTILINGUAL_BERT
 
     def weights_from(self, frequencies: Int[np.ndarray, " V"], total: int) -> Float[np.ndarray, " V"]:
         """A token that the corpus lacks counts as its lower case."""
-        tokenizer, counts = self.bert.tokenizer, frequencies.copy()
-        for token in np.flatnonzero(frequencies[: len(tokenizer)] == 0).tolist():
+        ids, counts = self.bert.tokenizer.vocabulary(), frequencies.copy()
+        for piece, token in ids.items():
             # RoBERTa spells a space with a capital.
-            lower = tokenizer.id_of("Ġ".join(part.lower() for part in tokenizer._model.id_to_token(token).split("Ġ")))
-            counts[token] = 0 if lower is None else frequencies[lower]
+            lower = ids.get("Ġ".join(part.lower() for part in piece.split("Ġ")))
+            if lower is not None and max(token, lower) < len(counts) and not counts[token]:
+                counts[token] = frequencies[lower]
         return np.log2(1 + (total + 1) / (counts + 1))
 
-    def keep(self, tokens: Int[np.ndarray, " T"], output: Float[np.ndarray, "U D"]) -> Encoding:
-        return output[1 : len(tokens) - 1], self.weights[tokens[1:-1]]
+    def keep(self, tokens: Int[np.ndarray, " T"], output: Float[np.ndarray, "T D"]) -> Encoding:
+        return output[1:-1], self.weights[tokens[1:-1]]
