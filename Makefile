@@ -13,7 +13,7 @@ demo: $(READY)
 	$(BIN)/mbr-jax translate examples/news.en -m google-t5/t5-small --langs en-de
 
 test: $(READY)
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
 
 test-seqio: $(SEQIO)/.ready
 	$(SEQIO)/bin/python -c 'import seqio'

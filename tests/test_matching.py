@@ -114,11 +114,13 @@ def test_the_target_language_picks_the_encoder(name, langs, model, monkeypatch):
 
 def test_the_idf_corpus_as_a_file_and_in_the_signature(run):
     corpus, (hypothesis, reference) = TEXTS["corpus"], TEXTS["corpus"][:2]
-    files = {"h_txt": hypothesis, "r_txt": reference, "idf_txt": "\ufeff" + "\r\n".join(corpus)}
+    files = {"h_txt": hypothesis, "r_txt": reference, "idf_txt": "\ufeff" + "\r\n\r\n".join(corpus)}
     options = "-u", f"yisi={METRICS / 'bert'}", "--idf", "idf.txt", "--alpha", "0.6", "--ngram", "2"
     result = run("score", "h.txt", "-r", "r.txt", "--precision", "float32", *options, **files)
     assert float(result.out) == pytest.approx(yisi_by_loops(hypothesis, reference, corpus, 0.6, 2), abs=1e-5)
     assert "|idf:10-" in result.err
+    assert "also another file" in run("score", "h.txt", "-r", "r.txt", *options, "-o", "idf.txt", status=1).err
+    assert "line feed" in run("score", "h.txt", "-r", "r.txt", *options, idf_txt="\r".join(corpus), status=1).err
     assert tiny("yisi", idf=tuple(corpus[:5])).signature != tiny("yisi", idf=tuple(corpus[5:])).signature
 
 

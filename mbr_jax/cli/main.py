@@ -84,7 +84,7 @@ def _run(argv: Sequence[str]) -> None:
     from mbr_jax.cli.commands import COMMANDS
     from mbr_jax.files.output import check_targets
 
-    check_targets(settings.files.outputs, [*settings.files.inputs, *gin_files])
+    check_targets(settings.files.outputs, [*settings.inputs, *gin_files])
     _keep_compilations()
     COMMANDS[arguments.command](settings)
 

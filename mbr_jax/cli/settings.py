@@ -68,6 +68,14 @@ class Settings:
     utility: dict[str, Any]
     decoding: Decoding
 
+    @property
+    def inputs(self) -> list[str | None]:
+        """With the files that the utility reads, which no output may replace either."""
+        names = self.utility.get("name")
+        names = [*(names if isinstance(names, list | tuple) else [names]), self.decoding.qe_filter]
+        functions = [name.rpartition(":")[0] for name in names if isinstance(name, str)]
+        return [*self.files.inputs, *functions, idf if isinstance(idf := self.utility.get("idf"), str) else None]
+
     @classmethod
     def of(cls, groups: dict[str, dict[str, Any]]) -> "Settings":
         files = Files(**groups["files"])

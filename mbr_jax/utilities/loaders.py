@@ -1,7 +1,7 @@
 """How each named utility is set up. Each is imported when asked for, so that chrF never waits for Flax."""
 
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from mbr_jax.checkpoints.languages import target_language
@@ -77,7 +77,7 @@ def _matching(
 
     kind = Yisi if name == "yisi" else BertScore
     if idf is not None:
-        idf = TextFile(idf) if isinstance(idf, str | os.PathLike) else as_texts(idf, "idf")
+        idf = _sentences(TextFile(idf)) if isinstance(idf, str | os.PathLike) else as_texts(idf, "idf")
     if checkpoint is None:
         checkpoint = kind.default_model(target_language(langs))
     with located(f"checkpoint {checkpoint}"):
@@ -85,6 +85,13 @@ def _matching(
         check_range("layer", layer, 1, bert.config.num_layers)
         encoder = load_layers(folder, bert, layer or kind.default_layer(bert))
     return kind(bert, encoder, str(checkpoint), alpha=alpha, ngram=ngram, idf=idf, max_length=max_pair_length)
+
+
+def _sentences(file: TextFile) -> Iterator[str]:
+    """The file is checked at once, and read again when the tokenizer is there."""
+    if (count := sum(1 for line in file if line.strip())) < 2:
+        raise MbrError(f"idf needs many sentences, each ended by a line feed, but {file.name} has {count}.")
+    return (line for line in file if line.strip())
 
 
 def _comet(
