@@ -28,9 +28,8 @@ def length_fit(hypothesis, source):
 def test_reranking_makes_one_call_for_each_text(candidates, algorithm):
     choice = mbr_jax.decode(candidates, length_fit, source=SOURCE, algorithm=algorithm, nbest=9)
     ranked = sorted(dict.fromkeys(candidates), key=lambda text: -length_fit(text, SOURCE))
-    assert [(entry.text, entry.expected_utility) for entry in choice.nbest] == [
-        (t, length_fit(t, SOURCE)) for t in ranked
-    ]
+    assert [entry.text for entry in choice.nbest] == ranked
+    assert [entry.expected_utility for entry in choice.nbest] == pytest.approx([length_fit(t, SOURCE) for t in ranked])
     assert choice.pairs_scored == len(ranked)
 
 
@@ -99,6 +98,12 @@ def test_the_command_reaches_the_same_functions(arguments, utility, options, run
     assert choice.signature in result.err
 
 
+def test_the_filter_shares_options_that_the_utility_lacks(run):
+    options = "--qe-filter", KIWI, "--precision", "bfloat16", "--base-model", METRICS / "xlmr"
+    assert "|precision:bfloat16)|qe_keep:half" in run("decode", "p.jsonl", *options, p_jsonl=json.dumps(POOL)).err
+    assert "reads no reference" in run("decode", "p.jsonl", "-u", KIWI, "-r", "p.jsonl", status=1).err
+
+
 def test_translate_with_a_filter_and_a_blank_line(run):
     model = "-m", DATA / "t5", "--langs", "en-de", "-n", "6", "--max-length", "8", "--format", "jsonl"
     result = run(
@@ -135,14 +140,15 @@ def test_score_with_sources_from_text_or_json(run):
         ("chrf", {"qe_keep": 2}, "needs a --qe-filter"),
         (length_fit, {"algorithm": "rerank", "exclude_self": True}, "exclude-self"),
         (["chrf", "ter"], {"return_matrix": True}, "give the ensemble --weights"),
-        ({"name": ["chrf", "ter"], "weights": [1]}, {}, "one number for each"),
+        ({"name": ["chrf", "ter"], "weights": [1]}, {}, "one weight for each utility, not 1 for 2"),
         ({"name": ["chrf", "ter"], "weights": [1, -1]}, {}, "a weight must be"),
         ({"name": ["chrf", "ter"], "layer": 3}, {}, "chrf or ter does not support layer"),
         ({"name": ["yisi", "bleurt"], "checkpoint": "x"}, {}, "NAME=CHECKPOINT"),
         ("chrf=folder", {}, "chrf does not support checkpoint"),
         ([], {}, "empty"),
+        (length_fit, {"exclude_self": True}, "no pair for --exclude-self"),
     ],
-    ids=range(13),
+    ids=range(14),
 )
 def test_what_does_not_go_together(utility, options, message):
     with pytest.raises(MbrError, match=message):

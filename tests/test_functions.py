@@ -19,11 +19,13 @@ from tests.metrics import TEXTS
 
 sentences = st.lists(st.sampled_from(["ja", "Ja", "nein", "doch,", "so", " "]), max_size=6).map(" ".join)
 OWN = """
+import os
 from words import count
 print("imported")
 
 def gap(hypothesis, reference):
     print("called")
+    os.write(1, b"as a library would")
     return abs(count(hypothesis) - count(reference))
 """
 
@@ -104,6 +106,36 @@ def test_from_the_command_line_and_gin(arguments, run, eager, monkeypatch):
     assert "gap|better:lower" in choice["signature"]
 
 
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda h, r, source: int(h + r + source),
+        lambda reference, candidate, *, src: int(candidate + reference + src),
+        lambda src, mt, ref: int(mt + ref + src),
+        lambda hyp, source, ref: int(hyp + ref + source),
+        lambda source, text: int(text + "2" + source),
+    ],
+)
+def test_parameters_are_told_apart_by_name(function):
+    assert mbr_jax.utility_matrix(function, ["1"], ["2"], "3").item() == 123
+
+
+def test_a_file_that_changes_gives_one_version_to_each_utility(eager, tmp_path):
+    utilities = []
+    for version in (1, 2):
+        (tmp_path / "changing.py").write_text(f"f = lambda hyp, ref: {version}")
+        utilities.append(mbr_jax.load_utility(f"{tmp_path}/changing.py:f", workers=2))
+    assert [set(mbr_jax.utility_matrix(u, list("ab"), list("ab")).flat) for u in utilities] == [{1}, {2}]
+
+
+def test_a_late_fault_in_a_process_is_one_message(tmp_path):
+    (tmp_path / "slow.py").write_text("import time\nf = lambda hyp, ref: time.sleep(0.05) or 1 / (int(hyp) - 1)")
+    (tmp_path / "c.txt").write_text("".join(f"{number}\n" for number in range(9)))
+    command = sys.executable, "-m", "mbr_jax", "decode", "c.txt", "-n", "9", "-u", "slow.py:f", "--workers", "2"
+    done = subprocess.run(command, capture_output=True, text=True, timeout=120, cwd=tmp_path)
+    assert (done.returncode, done.stderr.count("\n"), "ZeroDivisionError" in done.stderr) == (1, 1, True)
+
+
 def test_a_gin_configurable(run, monkeypatch, tmp_path):
     monkeypatch.syspath_prepend(tmp_path)
     module = "import gin\n@gin.configurable\ndef near(hyp, ref, length=1):\n return -abs(len(hyp) - length)"
@@ -118,6 +150,7 @@ def test_a_gin_configurable(run, monkeypatch, tmp_path):
         (lambda hyp, ref: 1 / len(hyp), "raised ZeroDivisionError: division by zero, on '' and 'a'"),
         (lambda hyp, ref: float("nan"), "returned nan for 'a' and 'a'"),
         (lambda hyp, ref: "1", "returned '1'.*finite number"),
+        (lambda hyp, ref: sys.exit(0), "raised SystemExit"),
         (lambda hyp: 1, r"takes \(hyp\); it must take"),
         (lambda hyp, ref, source: 1, "needs the source"),
         ("missing.py:f", "cannot import the utility missing.py:f"),

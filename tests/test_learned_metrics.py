@@ -8,6 +8,7 @@ import zipfile
 import huggingface_hub
 import numpy as np
 import pytest
+from huggingface_hub.errors import GatedRepoError
 
 import mbr_jax
 from mbr_jax import MbrError
@@ -80,9 +81,16 @@ def test_metricx_from_the_hub_fetches_only_the_tokenizer_of_mt5(tmp_path, monkey
     assert scored(mbr_jax.load_utility("metricx", precision="float32")) == scored(tiny("metricx"))
     assert ["pytorch_model.bin" in files for files in wanted.values()] == [True, False]
 
+    def cached(name, file):
+        return str(folders[name] / file) if (folders[name] / file).exists() else None
+
+    monkeypatch.setattr(huggingface_hub, "try_to_load_from_cache", cached)
+    monkeypatch.setattr(huggingface_hub, "list_repo_files", lambda name: pytest.fail("the network was asked"))
+    assert mbr_jax.load_utility("metricx-qe").name == "metricx-qe"
+
 
 def test_a_gated_checkpoint_gets_the_remedy(monkeypatch):
-    class Gated(huggingface_hub.errors.GatedRepoError):
+    class Gated(GatedRepoError):
         def __init__(self): ...
 
     def refuse(name, allow_patterns):

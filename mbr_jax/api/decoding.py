@@ -37,16 +37,19 @@ def check_plan(utility: Spec, options: Decoding, *, has_source: bool) -> None:
 def set_up(utility: Spec, options: Decoding, **shared: Any) -> tuple[Utility, Decoding]:
     """The utility and the options, with all that they name loaded. `shared` options go to those that support them."""
     check_plan(utility, options, has_source=True)
+    # The filter comes first, since the best-known one is gated.
+    if options.qe_filter is not None:
+        with located("the QE filter"):
+            estimator = load_utility(options.qe_filter, **supported(options.qe_filter, shared)).without_reference()
+        options = dataclasses.replace(options, qe_filter=estimator)
     loaded = load_utility(utility, **supported(utility, shared))
     if options.return_matrix:
         check_pairwise(loaded)
     if options.algorithm == "rerank":
         with located("reranking"):
             loaded = loaded.without_reference()
-    if options.qe_filter is not None:
-        with located("the QE filter"):
-            estimator = load_utility(options.qe_filter, **supported(options.qe_filter, shared)).without_reference()
-        options = dataclasses.replace(options, qe_filter=estimator)
+    if options.exclude_self and not loaded.needs_reference:
+        raise MbrError(f"{loaded.name} reads no reference, so there is no pair for --exclude-self to leave out.")
     return loaded, options
 
 

@@ -101,11 +101,13 @@ def _is_complete(folder: Folder, parts: tuple[Part, ...]) -> bool:
 def _from_hub(name: str, parts: tuple[Part, ...]) -> Folder:
     """A complete copy in the hub's cache is used without asking the network."""
     import huggingface_hub as hub
+    from huggingface_hub.errors import GatedRepoError
 
     try:
-        first = hub.try_to_load_from_cache(name, parts[0][0])
-        if isinstance(first, str) and _is_complete(cached := Folder(name, Path(first).parent), parts):
-            return cached
+        for files in parts[0]:
+            found = hub.try_to_load_from_cache(name, files.split()[0])
+            if isinstance(found, str) and _is_complete(cached := Folder(name, Path(found).parent), parts):
+                return cached
         listed = set(hub.list_repo_files(name))
         logger.info("Downloading %s", name)
         # The large files come last, so that a copy which has them has the optional ones too.
@@ -116,7 +118,7 @@ def _from_hub(name: str, parts: tuple[Part, ...]) -> Folder:
             weights = [*SAFETENSORS, "model-*.safetensors"] if safe else [*PICKLES, "pytorch_model-*.bin"]
             root = hub.snapshot_download(name, allow_patterns=weights)
         return Folder(name, Path(str(root)))
-    except hub.errors.GatedRepoError as error:
+    except GatedRepoError as error:
         raise MbrError(
             f"it is gated. Accept its terms at https://huggingface.co/{name} and run `hf auth login`, "
             "or download it elsewhere and give its folder."

@@ -23,8 +23,8 @@ _STANDARD = """
 """
 # Varieties that models name where people name the whole language, such as Standard Arabic and Mandarin.
 _VARIETIES = """
-    als:sq arb:ar ayr:ay azj:az cmn:zh ekk:et fuv:ff gaz:om khk:mn kmr:ku knc:kr lvs:lv npi:ne ory:or pbt:ps pes:fa
-    plt:mg quy:qu swh:sw uzn:uz ydd:yi zsm:ms
+    als:sq arb:ar ayr:ay azj:az cmn:zh ekk:et fuv:ff gaz:om jap:ja khk:mn kmr:ku knc:kr lvs:lv npi:ne ory:or pbt:ps
+    pes:fa plt:mg quy:qu swh:sw uzn:uz ydd:yi zsm:ms
 """
 TWO_LETTERS = dict(entry.split(":") for entry in (_STANDARD + _VARIETIES).split())
 
@@ -49,8 +49,9 @@ def find_code(asked: str, known: Collection[str], role: str) -> str:
     related = [code for code in known if short_code(code) == short_code(asked)]
     exact = [code for code in related if _parts(code) in (_parts(asked), spelled(asked))]
     found = exact or [code for code in related if spelled(code)[1 : len(_parts(asked))] == _parts(asked)[1:]]
-    if len(found) == 1:
-        return found[0]
+    # Some Marian models have both pt_BR and pt_br.
+    if len({code.lower() for code in found}) == 1:
+        return min(found)
     if found:
         raise MbrError(f"the {role} language {asked} is ambiguous; choose from {listed(found)}.")
     raise MbrError(f"it has no {role} language {asked}; choose from {listed(related or known)}.")

@@ -18,7 +18,6 @@ from mbr_jax.files.lines import TextFile, is_json
 from mbr_jax.files.output import line_writer, matrix_writer
 from mbr_jax.files.pair_files import PairFiles
 from mbr_jax.files.pool_file import choice_record, pool_record
-from mbr_jax.options import DEFAULT_UTILITY
 from mbr_jax.pools import Choice, Pool, as_texts
 from mbr_jax.progress import logger, progress_bar
 from mbr_jax.utilities.base import Utility
@@ -27,12 +26,13 @@ if TYPE_CHECKING:
     from mbr_jax.generation.model import TranslationModel
 
 Item = TypeVar("Item")
+SHARED_WITH_FILTER = ("precision", "workers", "base_model")
 
 
 def translate(settings: Settings) -> None:
     _choices_as_json(settings)
     sources = TextFile(settings.files.only_input)
-    check_plan(settings.utility, settings.decoding, has_source=True)
+    check_plan(_specs(settings)[0], settings.decoding, has_source=True)
     model, count = _model_for(sources, settings)
     settings, utility = _set_up(settings, langs=model.langs, precision=settings.model.get("precision"))
     sampled = f"{model.signature}|{settings.generation.signature}"
@@ -60,10 +60,11 @@ def decode(settings: Settings) -> None:
         num_references=files.num_references,
     )
     for where, pool in itertools.islice(pools, 1):
-        check_plan(settings.utility, settings.decoding, has_source=True)
+        check_plan(_specs(settings)[0], settings.decoding, has_source=True)
         with located(where):
-            check_plan(settings.utility, settings.decoding, has_source=pool.source is not None)
+            check_plan(_specs(settings)[0], settings.decoding, has_source=pool.source is not None)
     settings, utility = _set_up(settings)
+    refuse_unread(utility, bool(files.pseudo_references))
     count = 0
     for where, pool in pools:
         count += 1
@@ -102,13 +103,16 @@ def score(settings: Settings) -> None:
 COMMANDS: dict[str, Callable[[Settings], None]] = {run.__name__: run for run in (translate, sample, decode, score)}
 
 
+def _specs(settings: Settings) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The utility's own options, and those that the QE filter takes, whether or not the utility does."""
+    offered = {name: value for name, value in settings.utility.items() if name in SHARED_WITH_FILTER}
+    shared = {} if settings.decoding.qe_filter is None else supported(settings.decoding.qe_filter, offered)
+    return {name: value for name, value in settings.utility.items() if name not in shared}, shared
+
+
 def _set_up(settings: Settings, **defaults: Any) -> tuple[Settings, Utility]:
-    """A QE filter has the utility's precision."""
-    shared = defaults | {name: settings.utility[name] for name in ("langs", "precision") if name in settings.utility}
-    own = {name: value for name, value in settings.utility.items() if name != "precision"}
-    if not supported(settings.decoding.qe_filter or DEFAULT_UTILITY, {"precision": None}):
-        own = settings.utility
-    utility, decoding = set_up(own, settings.decoding, **shared)
+    own, shared = _specs(settings)
+    utility, decoding = set_up(own, settings.decoding, **defaults | shared)
     return dataclasses.replace(settings, decoding=decoding), utility
 
 

@@ -32,6 +32,7 @@ class Metricx(CrossEncoder):
         self.network = Placed(checkpoint.network)
         self.max_length = length_limit(max_length, MAX_LENGTH, MAX_SAMPLE_LENGTH)
         self.flops_per_token = self.config.flops_per_token
+        self._byte_ids = {self.tokenizer.id_of(f"<0x{byte:02X}>") for byte in range(256)}
         self.labels = self.prepare(["source:", "candidate:", "reference:"])
 
     @property
@@ -48,9 +49,11 @@ class Metricx(CrossEncoder):
         return [tuple(itertools.islice(self._tokens(text), self.max_length)) for text in texts]
 
     def _tokens(self, text: str) -> Iterator[int]:
-        """As in transformers, the name of a special token in a text is that token."""
+        """As the official code's tokenizer: a special token's name is that token, and what takes bytes is unknown."""
         for number, part in enumerate(re.split("(<pad>|</s>|<unk>)", text)):
-            yield from [special_id(self.tokenizer, part)] if number % 2 else self.tokenizer.encode([part.strip(" ")])[0]
+            tokens = [special_id(self.tokenizer, part)] if number % 2 else self.tokenizer.encode([part.strip(" ")])[0]
+            for are_bytes, run in itertools.groupby(tokens, self._byte_ids.__contains__):
+                yield from [special_id(self.tokenizer, "<unk>")] if are_bytes else run
 
     def template(self, table: TokenTable, pairs: Pairs, *, whole: bool = False) -> Template:
         source, candidate, reference = self.labels

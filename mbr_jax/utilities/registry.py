@@ -85,13 +85,16 @@ def load_utility(
     if weights is None and isinstance(name, Mapping):
         weights = name.get("weights")
     if weights is not None:
-        if not isinstance(weights, Sequence) or len(weights) != len(members) or len(members) < 2:
-            raise MbrError(f"weights must be one number for each of several utilities, but there are {len(members)}.")
+        weights = list(weights) if isinstance(weights, Iterable) else [weights]
+        if len(weights) != len(members) or len(members) < 2:
+            raise MbrError(f"an ensemble takes one weight for each utility, not {len(weights)} for {len(members)}.")
         for weight in weights:
             check_range("a weight", -1 if weight is None else weight, 0, 1e6, whole=False)
         if not any(weights):
             raise MbrError("at least one weight must be above 0.")
-    loaded = [member.load() for member in members]
+    # A mistyped function is reported before any download.
+    early = {id(member): member.load() for member in members if member.kind == FUNCTION}
+    loaded = [early.get(id(member)) or member.load() for member in members]
     return loaded[0] if len(loaded) == 1 else Ensemble(loaded, weights)
 
 

@@ -1,57 +1,32 @@
 """Calls a Python function on many rows of texts, on all cores. Its processes import no JAX."""
 
-import contextlib
 import functools
-import importlib.util
 import math
 import os
-import pkgutil
 import signal
-import sys
+import threading
 import time
+import weakref
 from collections.abc import Callable, Iterator, Sequence
-from pathlib import Path
-from typing import Any
 
 import cloudpickle
 import loky
 
 from mbr_jax.errors import MbrError
 from mbr_jax.progress import logger
+from mbr_jax.utilities.user_code import Row
 
 START_SECONDS = 0.5
 """Until the work is known to outlast the start of the processes, it stays in this one."""
 CHUNK_SECONDS = 0.05
 IDLE_SECONDS = 60
 
-Function = Callable[..., Any]
-Row = tuple[str, ...]
-
-
-@functools.cache
-def import_function(name: str) -> Function:
-    """`file.py:function` or `module:function`."""
-    place, _, attribute = name.rpartition(":")
-    path = Path(place).expanduser()
-    # As for a script, what lies beside it can be imported.
-    if (folder := str(path.resolve().parent if path.suffix == ".py" else os.getcwd())) not in sys.path:
-        sys.path.append(folder)
-    try:
-        with contextlib.redirect_stdout(sys.stderr):
-            if path.suffix != ".py":
-                return pkgutil.resolve_name(name)
-            spec: Any = importlib.util.spec_from_file_location(f"mbr_jax_utility_{path.stem}", path)
-            sys.modules[spec.name] = module = importlib.util.module_from_spec(spec)
-            spec.loader.exec_module(module)
-            return functools.reduce(getattr, attribute.split("."), module)  # type: ignore[return-value]
-    except Exception as error:  # Importing runs the user's code.
-        raise MbrError(f"cannot import the utility {name}: {type(error).__name__}: {error}") from error
+Call = Callable[[Sequence[Row]], list[float]]
 
 
 class Workers:
-    def __init__(self, function: Function | str, name: str, with_source: bool, count: int | None):
-        """A function that is named is imported by each process; any other is sent to them."""
-        self._call = functools.partial(_call, function, name, with_source)
+    def __init__(self, call: Call, name: str, count: int | None):
+        self._call = call
         self._name, self._count = name, count or loky.cpu_count()
         self._pool: loky.ProcessPoolExecutor | None = None
         self._seconds, self._calls = 0.0, 0
@@ -69,7 +44,9 @@ class Workers:
             return
         size = min(self._chunk_size, math.ceil((len(rows) - done) / self._count / 2))
         try:
-            yield from self._pool.map(_run, [rows[start : start + size] for start in range(done, len(rows), size)])
+            # Not `map`: the pool fails with a traceback if it is stopped after `map` has cancelled its tasks.
+            tasks = [self._pool.submit(_run, rows[start : start + size]) for start in range(done, len(rows), size)]
+            yield from (task.result() for task in tasks)
         except BaseException as error:
             self._stop()
             if isinstance(error, loky.BrokenProcessPool):
@@ -96,6 +73,8 @@ class Workers:
             self._pool = loky.ProcessPoolExecutor(
                 self._count, timeout=IDLE_SECONDS, initializer=_receive, initargs=sent, env=threads
             )
+            # Left to the interpreter's last clean-up, the pool would end with a traceback.
+            weakref.finalize(self, self._pool.shutdown, kill_workers=True)
             self._pool.submit(_run, []).result()
         except Exception as error:  # Whatever the function holds decides how pickling fails.
             logger.warning(f"{self._name} runs on one core, since it cannot be sent to other processes: {error}")
@@ -108,28 +87,6 @@ class Workers:
         self._pool = None
 
 
-def _call(function: Function | str, name: str, with_source: bool, rows: Sequence[Row]) -> list[float]:
-    """With `with_source`, the last text of a row is passed as `source`."""
-    function = import_function(function) if isinstance(function, str) else function
-    results = []
-    # What it prints must not land among the results.
-    with contextlib.redirect_stdout(sys.stderr):
-        for row in rows:
-            try:
-                value = function(*row[:-1], source=row[-1]) if with_source else function(*row)
-                finite = hasattr(value, "__float__") and abs(float(value)) < 1e38
-            except Exception as error:  # It is the user's code.
-                raise MbrError(f"{name} raised {type(error).__name__}: {error}, on {_shown(row)}.") from error
-            if not finite:
-                raise MbrError(f"{name} returned {value!r:.60} for {_shown(row)}; it must return a finite number.")
-            results.append(float(value))
-    return results
-
-
-def _shown(row: Row) -> str:
-    return " and ".join(f"{text[:60]!r}" for text in row)
-
-
 _sent = b""
 
 
@@ -138,6 +95,13 @@ def _receive(sent: bytes) -> None:
     _sent = sent
     # Ctrl-C reaches the whole process group, and is the parent's to handle.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
+    threading.Thread(target=_end_with, args=(os.getppid(),), daemon=True).start()
+
+
+def _end_with(parent: int) -> None:
+    while os.getppid() == parent:
+        time.sleep(1)
+    os._exit(1)
 
 
 def _run(rows: Sequence[Row]) -> list[float]:
@@ -145,5 +109,5 @@ def _run(rows: Sequence[Row]) -> list[float]:
 
 
 @functools.cache
-def _received() -> Callable[[Sequence[Row]], list[float]]:
+def _received() -> Call:
     return cloudpickle.loads(_sent)

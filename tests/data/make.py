@@ -27,10 +27,12 @@ TRANSLATIONS = [*zip(ENGLISH, GERMAN, strict=True), (" ".join(ENGLISH), " ".join
 PAIRS = [*zip(ENGLISH, ENGLISH[1:] + GERMAN[:1], strict=True), (ENGLISH[0], ENGLISH[0]), ("Größe, naïve!", "a")]
 
 
-def pieces(**options):
+def pieces(vocab_size=90, **options):
     model = io.BytesIO()
     text = iter([*ENGLISH, *GERMAN, PREFIX])
-    sentencepiece.SentencePieceTrainer.train(sentence_iterator=text, model_writer=model, vocab_size=90, **options)
+    sentencepiece.SentencePieceTrainer.train(
+        sentence_iterator=text, model_writer=model, vocab_size=vocab_size, **options
+    )
     return model.getvalue()
 
 

@@ -125,24 +125,27 @@ def metricx():
     """Only the rows of the two tables that are read hold numbers, so that the full vocabulary zips to little."""
     folder = fresh("mt5-xl")
     (rules := Path("rules.tsv")).write_text("9\t20\nA0\t20\n65 301\tE9\n")
-    proto = pieces(pad_id=0, eos_id=1, unk_id=2, bos_id=-1, normalization_rule_tsv=str(rules))
+    proto = pieces(346, pad_id=0, eos_id=1, unk_id=2, bos_id=-1, byte_fallback=True, normalization_rule_tsv=str(rules))
     rules.unlink()
     (folder / "spiece.model").write_bytes(proto)
     tokenizer = hf.T5TokenizerFast.from_pretrained(folder, extra_ids=0)
     config = hf.MT5Config(d_model=8, d_kv=6, d_ff=12, num_heads=2, num_layers=2, num_decoder_layers=3)
     model = scrambled(hf.MT5ForConditionalGeneration(config), 0.5)
-    model.shared.weight[90:] = model.lm_head.weight[:SCORE_ID] = 0
+    model.shared.weight[346:] = model.lm_head.weight[:SCORE_ID] = 0
 
-    def logit(text):
+    def step(text):
         inputs = torch.tensor([tokenizer(text, max_length=1536, truncation=True).input_ids[:-1]])
-        return model(inputs, decoder_input_ids=torch.tensor([[0]])).logits[0, 0, SCORE_ID]
+        return model(inputs, decoder_input_ids=torch.tensor([[0]]), output_hidden_states=True)
 
     triples = [(*pair, source) for pair, source in zip(PAIRS, SOURCES, strict=True)]
     inputs = {
         "metricx": [f"source: {src} candidate: {hyp} reference: {ref}" for hyp, ref, src in triples],
         "metricx-qe": [f"source: {src} candidate: {hyp}" for hyp, _, src in triples],
     }
-    model.lm_head.weight[SCORE_ID] *= 12 / torch.stack([logit(text) for text in inputs["metricx"]]).median()
+    # Fitted so that the scores spread over the range, and few are clipped.
+    states = torch.cat([step(text).decoder_hidden_states[-1][0] for texts in inputs.values() for text in texts])
+    row = torch.linalg.lstsq(states, torch.ones(len(states), 1)).solution[:, 0]
+    model.lm_head.weight[SCORE_ID] = 26 * row / (states @ row).max()
     model.bfloat16()
     with (
         tempfile.TemporaryDirectory() as saved,
@@ -153,7 +156,7 @@ def metricx():
             zipped.write(file, f"metricx/{file.name}")
     model.float()
     for name, texts in inputs.items():
-        yield cases([logit(text).clamp(0, 25) for text in texts], name=name, checkpoint="metricx")
+        yield cases([step(text).logits[0, 0, SCORE_ID].clamp(0, 25) for text in texts], name=name, checkpoint="metricx")
 
 
 @torch.no_grad()
