@@ -103,8 +103,18 @@ def sbleu(bench: Bench) -> Iterator[Row]:
 def sampling(bench: Bench) -> Iterator[Row]:
     for size, warm_up, which in ((256, slice(0, 4), slice(4, 12)), (1000, slice(0, 1), slice(12, 16))):
         data = {"model": MODEL, "warm_up": bench.sources(warm_up), "sources": bench.sources(which), "num_samples": size}
+        data |= {"prefix": "translate English to German: ", "max_length": 256}
         ours, peer = bench.ours("sampling", **data), bench.peer("sampling", **data)
         yield _row(f"Ancestral sampling, t5-small, N={size}", "tokens", ours, "CTranslate2", peer, "2×")
+
+
+def marian(bench: Bench) -> Iterator[Row]:
+    with tempfile.TemporaryDirectory() as folder:
+        bench.peer("save_marian", folder=folder, tokenizer=MODEL)
+        data = {"model": folder, "warm_up": bench.sources(slice(0, 4)), "sources": bench.sources(slice(4, 12))}
+        data |= {"num_samples": 256, "max_length": 32, "prefix": ""}
+        ours, peer = bench.ours("sampling", **data), bench.peer("sampling", **data)
+    yield _row("Ancestral sampling, OPUS-MT size, N=256", "tokens", ours, "CTranslate2", peer, "2×")
 
 
 def bleurt(bench: Bench) -> Iterator[Row]:
@@ -291,6 +301,6 @@ def gpu_training(bench: Bench) -> Iterator[Row]:
 
 
 Case = Callable[[Bench], Iterator[Row]]
-CPU_CASES: list[Case] = [chrf, sbleu, ter, sampling, bleurt, bertscore, comet, metricx, memory, commands]
+CPU_CASES: list[Case] = [chrf, sbleu, ter, sampling, marian, bleurt, bertscore, comet, metricx, memory, commands]
 CPU_CASES += [training, preparation, selection]
 GPU_CASES: list[Case] = [gpu_bleurt, gpu_encoded, gpu_sampling, gpu_training]

@@ -62,9 +62,9 @@ def _sampling(model: Any, warm_up: list[str], sources: list[str], **options: Any
     return {"rate": rate(lambda: tokens(sources, seed=1))}
 
 
-def sampling(model: str, warm_up: list[str], sources: list[str], num_samples: int) -> dict[str, Any]:
-    loaded = mbr_jax.load_model(model, langs="en-de", precision="float32")
-    return _sampling(loaded, warm_up, sources, num_samples=num_samples, max_length=256)
+def sampling(model: str, warm_up: list[str], sources: list[str], prefix: str, **options: int) -> dict[str, Any]:
+    loaded = mbr_jax.load_model(model, prefix=prefix, precision="float32")
+    return _sampling(loaded, warm_up, sources, **options)
 
 
 def random_bleurt(shape: dict[str, int], warm_up: list[list[str]], pools: list[list[str]]) -> dict[str, Any]:

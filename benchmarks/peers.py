@@ -1,10 +1,13 @@
 """The peers' side of each benchmark, each with its batching tuned first. Runs in the peers' environment."""
 
 import itertools
+import json
 import math
 import os
+import shutil
 import tempfile
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 from benchmarks.worker import rate, serve, timed, tuned
@@ -40,7 +43,28 @@ def sbleu(warm_up: list[list[str]], pools: list[list[str]]) -> dict[str, Any]:
     return matrices(scorer(best), pools) | {"setting": f"{best} workers", "tried": speeds}
 
 
-def sampling(model: str, warm_up: list[str], sources: list[str], num_samples: int) -> dict[str, Any]:
+def save_marian(folder: str, tokenizer: str) -> dict[str, Any]:
+    """The shape of opus-mt-en-de with random weights. Its pieces are those of `tokenizer`, and fillers."""
+    import huggingface_hub
+    import sentencepiece
+    import transformers
+
+    transformers.set_seed(0)
+    for side in ("source", "target"):
+        shutil.copy(huggingface_hub.hf_hub_download(tokenizer, "spiece.model"), f"{folder}/{side}.spm")
+    model = sentencepiece.SentencePieceProcessor(f"{folder}/source.spm")
+    pieces = [*model.id_to_piece(list(range(1, len(model)))), *(f"▁{n}x" for n in range(58_101 - len(model))), "<pad>"]
+    Path(folder, "vocab.json").write_text(json.dumps({piece: index for index, piece in enumerate(pieces)}))
+    sizes = {"layers": 6, "attention_heads": 8, "ffn_dim": 2048}
+    sizes = {f"{side}_{name}": size for side in ("encoder", "decoder") for name, size in sizes.items()}
+    config = transformers.MarianConfig(d_model=512, activation_function="swish", scale_embedding=True, **sizes)
+    transformers.MarianMTModel(config).save_pretrained(folder)
+    return {}
+
+
+def sampling(
+    model: str, warm_up: list[str], sources: list[str], num_samples: int, max_length: int, prefix: str
+) -> dict[str, Any]:
     import ctranslate2
     import transformers
 
@@ -54,14 +78,14 @@ def sampling(model: str, warm_up: list[str], sources: list[str], num_samples: in
         translator.translate_batch([["▁Hello", "</s>"]] * workers, max_batch_size=1, max_decoding_length=4)
 
         def tokens() -> int:
-            encoded = [[*tokenizer.tokenize(f"translate English to German: {text}"), "</s>"] for text in texts]
+            encoded = [[*tokenizer.tokenize(prefix + text), "</s>"] for text in texts]
             results = translator.translate_batch(
                 encoded * (num_samples // hypotheses),
                 max_batch_size=batch,
                 num_hypotheses=hypotheses,
                 beam_size=1,
                 sampling_topk=0,
-                max_decoding_length=256,
+                max_decoding_length=max_length,
                 return_scores=True,
                 return_end_token=True,
             )
