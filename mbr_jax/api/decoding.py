@@ -20,13 +20,18 @@ from mbr_jax.utilities.ensemble import check_pairwise
 from mbr_jax.utilities.registry import Member, Spec, load_utility
 
 
-def check_plan(utility: Spec, options: Decoding, *, has_source: bool) -> None:
-    """Refuses what the names alone rule out, before any checkpoint is fetched."""
+def check_source(has_source: bool, *utilities: Spec | None) -> None:
+    """By the names alone, before any checkpoint is fetched."""
+    for utility in utilities:
+        for member in [] if utility is None else Member.all_of(utility):
+            if member.kind in SOURCE_READERS and not has_source:
+                raise missing_source(member.kind)
+
+
+def check_plan(utility: Spec, options: Decoding) -> None:
+    """Refuses the reranking and filters that the names alone rule out."""
     members = Member.all_of(utility)
     filters = [] if options.qe_filter is None else Member.all_of(options.qe_filter)
-    for member in members + filters:
-        if member.kind in SOURCE_READERS and not has_source:
-            raise missing_source(member.kind)
     for member in members * (options.algorithm == "rerank") + filters:
         if member.needs_reference:
             raise MbrError(
@@ -36,7 +41,7 @@ def check_plan(utility: Spec, options: Decoding, *, has_source: bool) -> None:
 
 def set_up(utility: Spec, options: Decoding, **shared: Any) -> tuple[Utility, Decoding]:
     """The utility and the options, with all that they name loaded. `shared` options go to those that support them."""
-    check_plan(utility, options, has_source=True)
+    check_plan(utility, options)
     # The filter comes first, since the best-known one is gated.
     if options.qe_filter is not None:
         with located("the QE filter"):
@@ -76,7 +81,7 @@ def utility_matrix(
 ) -> Float[np.ndarray, "H R"]:
     """The utility of every hypothesis against every reference, in float32."""
     check_range("tile_size", tile_size, 1)
-    check_plan(utility, Decoding(), has_source=source is not None)
+    check_source(source is not None, utility)
     utility = load_utility(utility)
     source = source if source is None else as_texts([source], "the source")[0]
     matrix = UtilityMatrix(utility, as_texts(hypotheses, "hypotheses"), as_texts(references, "references"), source)
@@ -100,7 +105,7 @@ def decode(
         _as_pool(candidates), **{name: value for name, value in given.items() if value is not None}
     )
     decoding = Decoding(**options)
-    check_plan(utility, decoding, has_source=pool.source is not None)
+    check_source(pool.source is not None, utility, decoding.qe_filter)
     ((_, choice),) = decode_stream([pool], utility, decoding, layout)
     return choice
 

@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from mbr_jax.api.decoding import check_plan, report_truncation
+from mbr_jax.api.decoding import check_source, report_truncation
 from mbr_jax.devices import Layout
 from mbr_jax.errors import MbrError
 from mbr_jax.matrix.aligned import score_aligned
 from mbr_jax.matrix.scorer import Scorer
-from mbr_jax.options import DEFAULT_UTILITY, QUALITY_ESTIMATORS, Decoding, check_range
+from mbr_jax.options import DEFAULT_UTILITY, QUALITY_ESTIMATORS, check_range
 from mbr_jax.pools import Scores, Segment, as_texts
 from mbr_jax.utilities.base import Utility
 from mbr_jax.utilities.ensemble import check_pairwise
@@ -54,7 +54,7 @@ def for_scoring(spec: Spec, has_references: bool, has_sources: bool) -> Utility:
     """Without references, the form of the utility that needs none."""
     if not has_references and (member := next((m for m in Member.all_of(spec) if m.needs_reference), None)):
         raise MbrError(f"{member.kind} needs references: give them with -r, or use {', '.join(QUALITY_ESTIMATORS)}.")
-    check_plan(spec, Decoding(), has_source=has_sources)
+    check_source(has_sources, spec)
     utility = load_utility(spec)
     check_pairwise(utility)
     return utility if has_references else utility.without_reference()

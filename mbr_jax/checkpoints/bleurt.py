@@ -12,7 +12,7 @@ from mbr_jax.checkpoints.bert import BUFFERS, bert_config, bert_name, bert_table
 from mbr_jax.checkpoints.folder import Folder
 from mbr_jax.checkpoints.pytorch import read_weights
 from mbr_jax.checkpoints.rename import import_network
-from mbr_jax.checkpoints.vocabulary import check_fits, read_subwords, read_wordpiece, special_id
+from mbr_jax.checkpoints.vocabulary import check_fits, optional_json, read_subwords, read_wordpiece, special_id
 from mbr_jax.errors import MbrError, parsing
 from mbr_jax.nn.config import TransformerConfig
 from mbr_jax.nn.regressor import Regressor
@@ -100,7 +100,7 @@ def _transformers_settings(folder: Folder) -> tuple[dict[str, Any], Tokenizer, i
     kind = settings.get("model_type")
     if kind not in ("bleurt", "bert", "rembert"):
         raise MbrError(f"its model type is {kind!r}, not bleurt, bert or rembert; try {DEFAULT_BLEURT}.")
-    options = folder.json("tokenizer_config.json") if folder.has("tokenizer_config.json") else {}
+    options = optional_json(folder, "tokenizer_config.json")
     wordpiece = kind != "rembert" and not folder.has("spm.model", "sentencepiece.model")
     tokenizer: Tokenizer
     if wordpiece:

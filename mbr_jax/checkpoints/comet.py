@@ -50,9 +50,7 @@ def load_comet(
         kind = _kind(settings)
         base_name = base_model or str(settings["pretrained_model"])
     with located(f"its encoder {base_name} (--base-model names another copy)"):
-        parts = CONFIG, TOKENIZER
-        base = find_folder(base_model, parts) if base_model else find_base(folder, str(base_name), parts)
-        bert = describe_bert(base, precision)
+        bert = describe_bert(find_base(folder, str(base_name), base_model, (CONFIG, TOKENIZER)), precision)
     return CometCheckpoint(kind=kind, network=_network(folder, weights, settings, kind, bert), bert=bert)
 
 

@@ -72,8 +72,10 @@ def find_folder(checkpoint: str | os.PathLike[str], parts: tuple[Part, ...] = (C
     return _from_hub(name, parts)
 
 
-def find_base(folder: Folder, name: str, parts: tuple[Part, ...]) -> Folder:
-    """The `parts` that a checkpoint borrows from the model `name`: in its own folder, beside it, or by that name."""
+def find_base(folder: Folder, name: str, given: str | os.PathLike[str] | None, parts: tuple[Part, ...]) -> Folder:
+    """The `parts` that a checkpoint borrows from the model `name`: where `given`, in or beside it, or by that name."""
+    if given:
+        return find_folder(given, parts)
     places = [folder]
     if isinstance(folder.root, Path):
         places.append(Folder(name, folder.root.resolve().parent / PurePosixPath(name).name))

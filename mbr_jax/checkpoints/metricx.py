@@ -37,8 +37,7 @@ def load_metricx(
     with parsing("config.json"):
         config = t5.t5_config(settings, precision)
     with located(f"its tokenizer {base_model or BASE_MODEL} (--base-model names another copy)"):
-        parts = (TOKENIZER,)
-        base = find_folder(base_model, parts) if base_model else find_base(folder, BASE_MODEL, parts)
+        base = find_base(folder, BASE_MODEL, base_model, (TOKENIZER,))
         tokenizer = read_subwords(base, "spiece.model", "tokenizer.json")
     check_fits(tokenizer, config.vocab_size)
 

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import mbr_jax
-from mbr_jax.api.decoding import check_plan, check_pool, set_up, supported
+from mbr_jax.api.decoding import check_plan, check_pool, check_source, set_up, supported
 from mbr_jax.api.scoring import Tally, for_scoring, refuse_unread
 from mbr_jax.cli.settings import Files, Settings
 from mbr_jax.errors import MbrError, located
@@ -32,7 +32,7 @@ SHARED_WITH_FILTER = ("precision", "workers", "base_model")
 def translate(settings: Settings) -> None:
     _choices_as_json(settings)
     sources = TextFile(settings.files.only_input)
-    check_plan(_specs(settings)[0], settings.decoding, has_source=True)
+    check_plan(_specs(settings)[0], settings.decoding)
     model, count = _model_for(sources, settings)
     settings, utility = _set_up(settings, langs=model.langs, precision=settings.model.get("precision"))
     sampled = f"{model.signature}|{settings.generation.signature}"
@@ -59,10 +59,11 @@ def decode(settings: Settings) -> None:
         pseudo_references=files.pseudo_references,
         num_references=files.num_references,
     )
+    own, _ = _specs(settings)
+    check_plan(own, settings.decoding)
     for where, pool in itertools.islice(pools, 1):
-        check_plan(_specs(settings)[0], settings.decoding, has_source=True)
         with located(where):
-            check_plan(_specs(settings)[0], settings.decoding, has_source=pool.source is not None)
+            check_source(pool.source is not None, own, settings.decoding.qe_filter)
     settings, utility = _set_up(settings)
     refuse_unread(utility, bool(files.pseudo_references))
     count = 0

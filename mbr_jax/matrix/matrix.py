@@ -9,7 +9,6 @@ from jaxtyping import Float, Int
 
 from mbr_jax.errors import MbrError
 from mbr_jax.utilities.base import Utility, missing_source
-from mbr_jax.utilities.ensemble import Ensemble
 
 
 class UtilityMatrix:
@@ -24,7 +23,7 @@ class UtilityMatrix:
             raise missing_source(utility.name)
         against = references if utility.needs_reference else [source or ""] * len(references)
         texts_drawn = np.array([numbers.setdefault(text, len(numbers)) for text in against], np.intp)
-        if not isinstance(utility, Ensemble):
+        if not utility.members:
             utility.check(list(numbers))
         self.source_text = numbers.setdefault(source or "", len(numbers)) if utility.needs_source else None
         self.texts = list(numbers)
@@ -37,8 +36,7 @@ class UtilityMatrix:
         self.pairs_scored = self.pairs_truncated = 0
         self.encodings: list[Any] = []
         """Of each text, once a bi-encoder has run."""
-        members = utility.members if isinstance(utility, Ensemble) else ()
-        self.members = [UtilityMatrix(member, hypotheses, references, source) for member in members]
+        self.members = [UtilityMatrix(member, hypotheses, references, source) for member in utility.members]
 
     @functools.cached_property
     def prepared(self) -> Any:

@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
@@ -14,8 +14,10 @@ from mbr_jax.matrix.pairs import score_pairs
 from mbr_jax.progress import progress_bar
 from mbr_jax.utilities.base import BlockUtility, Utility
 from mbr_jax.utilities.ensemble import Ensemble, check_pairwise
-from mbr_jax.utilities.function import FunctionUtility
 from mbr_jax.utilities.neural import BiEncoder, CrossEncoder, Pairs
+
+if TYPE_CHECKING:
+    from mbr_jax.utilities.function import FunctionUtility
 
 BLOCK_SIDE = 2048
 SORTED_PAIRS = 1 << 16
@@ -42,8 +44,7 @@ class Scorer:
 
     @property
     def members(self) -> list["Scorer"]:
-        members = self.utility.members if isinstance(self.utility, Ensemble) else ()
-        return [Scorer(member, self.layout, self.tile_size) for member in members]
+        return [Scorer(member, self.layout, self.tile_size) for member in self.utility.members]
 
     @property
     def appetite(self) -> int:
@@ -142,9 +143,8 @@ class Scorer:
     ) -> tuple[Float[np.ndarray, " P"], Bool[np.ndarray, " P"]]:
         if isinstance(self.utility, CrossEncoder):
             return score_pairs(self.utility, texts, pairs, self.layout, self.tile_size, advance)
-        assert isinstance(self.utility, FunctionUtility)
         scores: list[float] = []
-        for chunk in self.utility.scores(texts, pairs):
+        for chunk in cast("FunctionUtility", self.utility).scores(texts, pairs):
             scores += chunk
             advance(len(chunk))
         return np.array(scores), np.zeros(len(scores), bool)

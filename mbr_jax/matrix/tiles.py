@@ -11,7 +11,7 @@ import numpy as np
 from jaxtyping import Array, Int
 
 from mbr_jax.devices import Layout, round_up
-from mbr_jax.utilities.neural import NeuralUtility
+from mbr_jax.utilities.neural import CrossEncoder, NeuralUtility
 
 CPU_TILE_TOKENS = 2048
 ACCELERATOR_TILE_TOKENS = 65_536
@@ -50,7 +50,7 @@ def collected(started: Iterable[tuple[Label, Array]], in_flight: int) -> Iterato
 
 
 def sorted_tiles(
-    lengths: Int[np.ndarray, " P"], utility: NeuralUtility, layout: Layout, tile_tokens: int | None
+    lengths: Int[np.ndarray, " P"], utility: CrossEncoder, layout: Layout, tile_tokens: int | None
 ) -> Iterator[tuple[Int[np.ndarray, " B"], int, int]]:
     """The inputs, height and width of each tile.
 
@@ -89,8 +89,9 @@ def packed_tiles(
         narrowest = max(round_up(max(counts)), PACKED_WIDTH)
         options = []
         for width in (narrowest, 2 * narrowest):
-            rows = _filled(counts, max(tile_tokens // width, 1) * len(layout), width)
-            height = min(round_up(-(-len(rows) // len(layout))), max(tile_tokens // width, 1)) * len(layout)
+            most = max(tile_tokens // width, 1)
+            rows = _filled(counts, most * len(layout), width)
+            height = min(round_up(-(-len(rows) // len(layout))), most) * len(layout)
             cost = height * width * (1 + width / ATTENTION_WIDTH)
             options.append((cost / sum(map(sum, rows)), height, width, rows))
         _, height, width, rows = min(options)

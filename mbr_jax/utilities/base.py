@@ -25,6 +25,8 @@ class Utility(abc.ABC, Generic[Prepared]):
     needs_source = False
     needs_reference = True
     """False for quality estimation. The matrix then has one column, whose text is the source."""
+    members: tuple["Utility", ...] = ()
+    """Of an ensemble."""
 
     @property
     @abc.abstractmethod

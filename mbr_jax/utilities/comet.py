@@ -36,7 +36,6 @@ class _AnyComet(NeuralUtility):
         self.needs_reference = checkpoint.kind == "comet"
         self.first_id, self.last_id = self.bert.first_id, self.bert.last_id
         self.max_length = max_length
-        self.flops_per_token = self.bert.config.flops_per_token
 
     @property
     def signature(self) -> str:
@@ -93,6 +92,7 @@ class CometKiwi(_AnyComet, CrossEncoder):
         most = checkpoint.bert.max_length
         super().__init__(checkpoint, origin, length_limit(max_length, most, most))
         self.network = Placed(checkpoint.network)
+        self.flops_per_token = self.bert.config.flops_per_token
 
     def prepare(self, texts: Sequence[str]) -> list[Tokens]:
         """COMET takes a padding token out of a text before it joins two."""

@@ -46,7 +46,6 @@ class Matching(BiEncoder):
         self.network = Placed(encoder)
         self.first_id, self.last_id = bert.first_id, bert.last_id
         self.max_length = length_limit(max_length, bert.max_length, bert.max_length)
-        self.flops_per_token = self.config.flops_per_token
         self.alpha, self.ngram = self.default_alpha if alpha is None else float(alpha), ngram or 1
         self.weights, self.idf = np.ones(self.config.vocab_size, np.float32), "none"
         if idf is not None:

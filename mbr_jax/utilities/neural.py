@@ -88,7 +88,6 @@ class NeuralUtility(Utility[list[Tokens]]):
     network: Placed
     max_length: int
     """Of one input, with its special tokens."""
-    flops_per_token: int
 
     @staticmethod
     @abc.abstractmethod
@@ -98,6 +97,8 @@ class NeuralUtility(Utility[list[Tokens]]):
 
 class CrossEncoder(NeuralUtility):
     """Runs its network on each pair."""
+
+    flops_per_token: int
 
     @abc.abstractmethod
     def template(self, table: TokenTable, pairs: Pairs, *, whole: bool = False) -> Template:
