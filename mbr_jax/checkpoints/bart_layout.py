@@ -86,10 +86,10 @@ def read_network(folder: Folder, config: TransformerConfig) -> EncoderDecoder:
             config = dataclasses.replace(config, share_embeddings=False)
     if (bias := tensors.pop("final_logits_bias", np.zeros(1))).any():
         tensors["final_logits.bias"], config = bias.ravel(), dataclasses.replace(config, output_bias=True)
-    return import_network(functools.partial(EncoderDecoder, config), _table(), tensors, IGNORED)
+    return import_network(functools.partial(EncoderDecoder, config), bart_table(), tensors, IGNORED)
 
 
-def _table() -> dict[str, str]:
+def bart_table() -> dict[str, str]:
     def attention(ours: str, theirs: str) -> dict[str, str]:
         names = {"query": "q", "key": "k", "value": "v", "out": "out"}
         return {f"{ours}.{name}": f"{theirs}.{short}_proj" for name, short in names.items()}

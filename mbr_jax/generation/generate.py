@@ -51,11 +51,11 @@ class Generator:
         fixed = len(order.source) + len(self._model.opening) - 1
         return fixed + self._beam_size * order.max_length if self._beam_size else 3 * fixed
 
-    def pools(self, sources: Iterable[str]) -> Iterator[Pool]:
-        """Sources are read in windows that fill every lane, and are numbered from 0 for their randomness."""
+    def pools(self, sources: Iterable[str], window_size: int | None = None) -> Iterator[Pool]:
+        """Sources are read in windows that by default fill every lane, and are numbered from 0 for their randomness."""
         model, count, numbered = self._model, self._options.count, enumerate(sources)
         rows = BATCHES_PER_WINDOW * self._shapes.batch_size * LANES_PER_DEVICE * len(self._layout)
-        size = max(rows // max(self._rows, LEAST_ROWS), 1)
+        size = window_size or max(rows // max(self._rows, LEAST_ROWS), 1)
         while window := list(itertools.islice(numbered, size)):
             orders = []
             for segment, source in window:

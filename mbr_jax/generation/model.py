@@ -46,14 +46,22 @@ class TranslationModel:
         """The encoder's input, or nothing for a blank source."""
         if not source.strip():
             return []
-        (text,) = self.tokenizer.encode([self.prefix + source])
-        tokens = [*self._direction.before, *text, self.end_id, *self._direction.after]
+        tokens = self.framed(source)
         if len(tokens) > self.config.max_positions:
             raise MbrError(
                 f"the source has {len(tokens):,} tokens, but {self.name} takes {self.config.max_positions:,}; "
                 "split it into sentences."
             )
         return tokens
+
+    def framed(self, source: str) -> list[int]:
+        """The encoder's input, however long or blank the source is."""
+        (text,) = self.tokenizer.encode([self.prefix + source])
+        return [*self._direction.before, *text, self.end_id, *self._direction.after]
+
+    def encode_target(self, target: str) -> list[int]:
+        """What the decoder would choose after its opening, with the end token."""
+        return [*self._target_tokenizer.encode([target])[0], self.end_id]
 
     def decode(self, sequences: Sequence[Sequence[int]]) -> list[str]:
         """One line each: a vocabulary with byte pieces can spell a line break."""
