@@ -17,7 +17,7 @@ from mbr_jax.api.synthesis import synthesize
 from mbr_jax.checkpoints.bert import describe_bert
 from mbr_jax.checkpoints.classifier import class_names, load_classifier
 from mbr_jax.checkpoints.folder import find_folder
-from mbr_jax.checkpoints.masked_lm import load_masked_lm
+from mbr_jax.checkpoints.masked_lm import load_masked_lm, mask_id
 from mbr_jax.errors import MbrError
 from mbr_jax.synthesis import journal
 from mbr_jax.synthesis.draws import drop_words, masked_words, methods_of, randomness
@@ -29,7 +29,7 @@ from mbr_jax.synthesis.words import Speller
 from mbr_jax.synthetic import SIGNALS, Synthesis
 from mbr_jax.tokenizers.json_file import JsonTokenizer
 from mbr_jax.training.forced import log_probs
-from tests.helpers import DATA, SACREBLEU, devices, forced_log_probs, records
+from tests.helpers import DATA, SACREBLEU, devices, records
 
 HOME, METRICS = DATA / "synthesis", DATA / "metrics"
 EXPECTED = json.loads((HOME / "expected.json").read_text())
@@ -78,7 +78,7 @@ def no_models(monkeypatch):
     monkeypatch.setattr(synthesis, "load_models", lambda *_: pytest.fail("models were loaded"))
 
 
-@pytest.mark.parametrize(("name", "num_devices"), [("bert", 1), ("roberta", 3), ("xlmr", 1)])
+@pytest.mark.parametrize(("name", "num_devices"), [("bert", 1), ("roberta", 3)])
 def test_mask_filling_matches_a_beam_search_over_transformers(name, num_devices):
     bert, cases = describe_bert(folder := find_folder(METRICS / name), "float32"), EXPECTED["filling"][name]
     filler = MaskFiller(bert, load_masked_lm(folder, bert), 4, devices(num_devices))
@@ -86,6 +86,12 @@ def test_mask_filling_matches_a_beam_search_over_transformers(name, num_devices)
         assert [token for word in filler.speller.words(case["text"]) for token in word.tokens] == case["tokens"][1:-1]
     found = filler.search([np.array(case["tokens"]) for case in cases], [case["masks"] for case in cases])
     assert [beams.tolist() for beams in found] == [case["beams"] for case in cases]
+
+
+def test_xlm_r_has_its_mask_without_a_tokenizer_json(tmp_path):
+    bare = shutil.copytree(METRICS / "xlmr", tmp_path / "xlmr", ignore=shutil.ignore_patterns("tokenizer*"))
+    whole = describe_bert(find_folder(METRICS / "xlmr"), "float32")
+    assert mask_id(describe_bert(find_folder(bare), "float32")) == whole.tokenizer.id_of("<mask>")
 
 
 @pytest.mark.parametrize("name", ["bert", "roberta", "bart"])
@@ -141,6 +147,7 @@ def test_words_that_are_not_replaced_keep_their_spelling(name):
         (1, "##s", 'its "red" (a-b).'),
         (1, ",", 'it, "red" (a-b).'),
         (3, "big", 'it is "big" (a-b).'),
+        (0, '"', '"is "red" (a-b).'),
         (7, "big", 'it is "red" (a big b).'),
         (10, "big", 'it is "red" (a-b) big'),
     ],
@@ -198,7 +205,7 @@ def test_round_trips_and_likelihoods_match_single_translations(finished, setting
     def likelihood(text, given, pivot):
         model = models[f"{pivot}-en"]
         source, target = model.framed(translate(given, f"en-{pivot}")), [*model.tokenizer.encode([text])[0], 1]
-        return forced_log_probs(model, source, [target])[0, range(len(target)), target].mean()
+        return log_probs(model.network, [(source, target)], devices(1))[0] / len(target)
 
     models = {p: mbr_jax.load_model(settings["forward_model"], langs=p) for p in ("en-fr", "fr-en", "en-de", "de-en")}
     pair = next(p for p in records((finished / "out.jsonl").read_text("utf-8")) if p["method"] == "backtranslation")

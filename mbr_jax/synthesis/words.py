@@ -54,7 +54,7 @@ class Speller:
             pieces = [self._pieces.get(token, "") for token in changed[place]] if place in changed else [word.text]
             for number, piece in enumerate(pieces):
                 is_as_it_was = number == 0 and (before, _kind(piece)) == (was_before, _kind(word.text))
-                text += (word.gap if is_as_it_was else _gap(before, _kind(piece))) + piece.removeprefix(SUFFIX)
+                text += (word.gap if is_as_it_was else _gap(text, before, _kind(piece))) + piece.removeprefix(SUFFIX)
                 before = _kind(piece.removeprefix(SUFFIX))
             was_before = _kind(word.text)
         return text
@@ -79,5 +79,7 @@ def _kind(piece: str) -> str:
     return piece if len(piece) == 1 and not piece.isalnum() else WORD
 
 
-def _gap(before: str, after: str) -> str:
+def _gap(text: str, before: str, after: str) -> str:
+    if '"' in (before, after) and text.count('"') % 2:
+        return ""
     return "" if after == SUFFIX or after in CLOSING + JOINING or before in OPENING + JOINING else " "

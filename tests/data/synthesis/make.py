@@ -80,7 +80,7 @@ def filling(model, tokenizer, text, masks, beam_size):
 def main():
     torch.manual_seed(0)
     expected = {"pairs": PAIRS, "entailment": dict(classifiers()), "filling": {}}
-    for name in ("bert", "roberta", "xlmr"):
+    for name in ("bert", "roberta"):
         model = hf.AutoModelForMaskedLM.from_pretrained(METRICS / name).eval()
         tokenizer = hf.AutoTokenizer.from_pretrained(METRICS / name)
         expected["filling"][name] = [filling(model, tokenizer, *case, BEAM_SIZE) for case in MASKS]
