@@ -7,7 +7,8 @@ from flax import nnx
 
 from mbr_jax.checkpoints.base import TranslationCheckpoint
 from mbr_jax.checkpoints.bert import Bert
-from mbr_jax.checkpoints.bleurt import BleurtCheckpoint
+from mbr_jax.checkpoints.bleurt import BleurtCheckpoint, Marks
+from mbr_jax.checkpoints.bleurt_settings import Settings
 from mbr_jax.checkpoints.comet import CometCheckpoint
 from mbr_jax.generation.model import TranslationModel
 from mbr_jax.nn.comet import CometConfig, CometNetwork
@@ -38,7 +39,8 @@ def bleurt_of(shape: dict[str, int]) -> Bleurt:
         **shape, activation="gelu_tanh", norm_first=False, positions="learned", num_segments=2, dtype="bfloat16"
     )
     network = Regressor(config, _rngs())
-    return Bleurt(BleurtCheckpoint(network=network, tokenizer=Numerals(), cls_id=1, sep_id=2, max_length=512), "random")
+    settings = Settings(network={}, tokenizer=Numerals(), tokenizer_options={}, tokenizer_files={}, max_length=512)
+    return Bleurt(BleurtCheckpoint(network=network, settings=settings, marks=Marks((1,), (2,), (2,))), "random")
 
 
 def _bert(width: int, num_layers: int) -> Bert:

@@ -10,8 +10,11 @@ from mbr_jax.version import __version__
 
 if TYPE_CHECKING:
     from mbr_jax.api.decoding import decode, decode_stream, utility_matrix
+    from mbr_jax.api.evaluation import evaluate
+    from mbr_jax.api.metric_training import distill, finetune, pretrain
     from mbr_jax.api.sampling import load_model, sample, sample_stream
     from mbr_jax.api.scoring import BleurtScorer, score
+    from mbr_jax.api.synthesis import synthesize
     from mbr_jax.api.training import plan_training, select, train
     from mbr_jax.api.translation import translate, translate_stream
     from mbr_jax.corpus.prepare import prepare
@@ -26,8 +29,11 @@ if TYPE_CHECKING:
 
 _EXPORTS = {
     "api.decoding": ("decode", "decode_stream", "utility_matrix"),
+    "api.evaluation": ("evaluate",),
+    "api.metric_training": ("distill", "finetune", "pretrain"),
     "api.sampling": ("load_model", "sample", "sample_stream"),
     "api.scoring": ("BleurtScorer", "score"),
+    "api.synthesis": ("synthesize",),
     "api.training": ("plan_training", "select", "train"),
     "api.translation": ("translate", "translate_stream"),
     "corpus.prepare": ("prepare",),

@@ -27,6 +27,7 @@ PRECISIONS = ("float32", "bfloat16")
 DEFAULT_NUM_SAMPLES = 64
 MAX_POOL_SIZE = 32_768
 MAX_SAMPLE_LENGTH = 8192
+LANGS = re.compile(r"(\w+)-(\w+)")
 
 # Each method of generation, with the settings that belong to it alone and their defaults.
 METHODS: dict[str, dict[str, float]] = {
@@ -72,7 +73,7 @@ def refuse_none(options: Any) -> None:
 
 def split_langs(langs: str) -> tuple[str, str]:
     """'en-de' as ('en', 'de')."""
-    match = re.fullmatch(r"(\w+)-(\w+)", str(langs))
+    match = LANGS.fullmatch(str(langs))
     if not match:
         raise MbrError(f"--langs takes a source and a target code, such as en-de, not {langs!r}.")
     return match[1].lower(), match[2].lower()

@@ -1,7 +1,7 @@
 """The settings of data preparation and training, with their defaults. Imports no JAX."""
 
 import dataclasses
-from typing import Any
+from typing import Any, ClassVar
 
 from mbr_jax.errors import MbrError
 from mbr_jax.options import PRECISIONS, check_choice, check_range, check_switch, refuse_none
@@ -64,6 +64,9 @@ class Architecture:
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Optimization:
     """The settings of the training loop, whatever it trains. The optimiser is AdamW."""
+
+    adam: ClassVar[tuple[float, float]] = 0.98, 1e-9
+    """The decay of the second moment, and epsilon."""
 
     steps: int = free(300_000)
     learning_rate: float = 7e-4

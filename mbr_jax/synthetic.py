@@ -11,6 +11,8 @@ from mbr_jax.options import PRECISIONS, check_choice, check_range, refuse_none
 SYNTHETIC_FORMAT = 1
 SIGNALS = {"bleu": 1, "rouge": 3, "bertscore": 3, "likelihood": 4, "entailment": 3, "backtranslated": 2}
 """The labels of a pair, each a list of this many numbers."""
+CLASSIFIED = ("entailment", "backtranslated")
+"""The signals that are probabilities of classes."""
 BACKTRANSLATION = "backtranslation"
 PERTURBATIONS = ("scattered", "span", BACKTRANSLATION)
 

@@ -15,10 +15,11 @@ from mbr_jax.checkpoints.vocabulary import check_fits, special_id
 from mbr_jax.errors import MbrError, parsing
 from mbr_jax.nn.config import TransformerConfig
 from mbr_jax.nn.encoder import Encoder
-from mbr_jax.tokenizers.base import ListedTokenizer
+from mbr_jax.tokenizers.base import ListedTokenizer, Tokenizer
 from mbr_jax.tokenizers.json_file import JsonTokenizer
 
-KINDS = ("bert", "roberta", "xlm-roberta")
+ROBERTAS = ("roberta", "xlm-roberta")
+KINDS = ("bert", *ROBERTAS)
 ACTIVATIONS = {"gelu": "gelu_erf", "gelu_new": "gelu_tanh", "gelu_pytorch_tanh": "gelu_tanh", "relu": "relu"}
 BUFFERS = r"embeddings\.(position|token_type)_ids"
 
@@ -49,10 +50,14 @@ def describe_bert(folder: Folder, precision: str) -> Bert:
         padding_id = None if kind == "bert" else int(settings.get("pad_token_id", 1))
     tokenizer = _tokenizer(folder)
     check_fits(tokenizer, config.vocab_size)
-    # Some BERT networks have XLM-R's vocabulary.
-    first, last = ("[CLS]", "[SEP]") if kind == "bert" and tokenizer.id_of("[CLS]") is not None else ("<s>", "</s>")
-    ids = {"first_id": special_id(tokenizer, first), "last_id": special_id(tokenizer, last)}
-    return Bert(kind=kind, config=config, tokenizer=tokenizer, padding_id=padding_id, **ids)
+    first, last = (special_id(tokenizer, token) for token in end_tokens(tokenizer, kind))
+    return Bert(kind=kind, config=config, tokenizer=tokenizer, padding_id=padding_id, first_id=first, last_id=last)
+
+
+def end_tokens(tokenizer: Tokenizer, kind: str) -> tuple[str, str]:
+    """Some BERT networks have XLM-R's vocabulary."""
+    like_roberta = kind in ROBERTAS or (kind == "bert" and tokenizer.id_of("[CLS]") is None)
+    return ("<s>", "</s>") if like_roberta else ("[CLS]", "[SEP]")
 
 
 def load_layers(folder: Folder, bert: Bert, count: int) -> Encoder:
@@ -68,13 +73,8 @@ def load_layers(folder: Folder, bert: Bert, count: int) -> Encoder:
 
 def _tokenizer(folder: Folder) -> ListedTokenizer:
     """As in the packages that define these metrics, the name of a special token in a text is that token."""
-    readers = {
-        "tokenizer.json": lambda folder: vocabulary.read_subwords(folder, "tokenizer.json"),
-        "vocab.txt": _wordpiece,
-        vocabulary.FAIRSEQ_PIECES: vocabulary.read_fairseq_pieces,
-        "vocab.json": vocabulary.read_byte_pairs,
-    }
-    tokenizer = readers[folder.file(*readers).name](folder)
+    name = folder.file("tokenizer.json", "vocab.txt", vocabulary.FAIRSEQ_PIECES, "vocab.json").name
+    tokenizer = _wordpiece(folder) if name == "vocab.txt" else vocabulary.read_first(folder, name)
     if isinstance(tokenizer, JsonTokenizer):
         tokenizer.recognise_special_tokens()
     return tokenizer

@@ -72,6 +72,16 @@ def find_folder(checkpoint: str | os.PathLike[str], parts: tuple[Part, ...] = (C
     return _from_hub(name, parts)
 
 
+def best_of_run(folder: Folder) -> Folder:
+    """The model in a work folder. Any other folder is itself."""
+    if not folder.has("run.json"):
+        return folder
+    folder = dataclasses.replace(folder, root=folder.root / "model")
+    if not folder.has("config.json"):
+        raise MbrError("this run has not reached its first checkpoint yet.")
+    return folder
+
+
 def find_base(folder: Folder, name: str, given: str | os.PathLike[str] | None, parts: tuple[Part, ...]) -> Folder:
     """The `parts` that a checkpoint borrows from the model `name`: where `given`, in or beside it, or by that name."""
     if given:

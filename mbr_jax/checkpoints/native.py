@@ -4,7 +4,7 @@ import contextlib
 import functools
 import json
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -64,11 +64,17 @@ def save_native(
     weights: Mapping[str, np.ndarray],
     notes: dict[str, Any],
 ) -> None:
+    save_weights(folder, lambda folder: describe(folder, config, vocabulary, langs), weights, notes)
+
+
+def save_weights(
+    folder: Path, write_rest: Callable[[Path], None], weights: Mapping[str, np.ndarray], notes: dict[str, Any]
+) -> None:
     """Within a run only the weights change, so replacing that one file is enough."""
     with contextlib.ExitStack() as stack:
         if not folder.exists():
             folder = stack.enter_context(new_folder(folder))
-            describe(folder, config, vocabulary, langs)
+            write_rest(folder)
         file = stack.enter_context(replacing(folder / "model.safetensors"))
         file.write(safetensors.numpy.save(dict(weights), {"training": json.dumps(notes)}))
 

@@ -46,6 +46,17 @@ def import_network(
     return skeleton.filled({name: converted(name) for name in names})
 
 
+def export_weights(weights: Mapping[str, np.ndarray], table: Mapping[str, str]) -> dict[str, np.ndarray]:
+    """The inverse of `import_network`, to PyTorch's names and layouts."""
+    tensors = {}
+    for name, weight in weights.items():
+        names = _their_names(name, table, weight.shape, flax=False)
+        is_stack = "blocks" in name.split(".")
+        for theirs, layer in zip(names, weight if is_stack else [weight], strict=True):
+            tensors[theirs] = np.ascontiguousarray(layer.T if name.endswith("kernel") else layer)
+    return tensors
+
+
 def _their_names(name: str, table: Mapping[str, str], shape: tuple[int, ...], flax: bool) -> list[str]:
     *layer, leaf = name.split(".")
     numbers = [int(part) for part in layer if part.isdigit()]

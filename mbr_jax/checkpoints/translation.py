@@ -1,12 +1,11 @@
 """Tells the kinds of translation checkpoint apart."""
 
-import dataclasses
 import os
 from collections.abc import Callable
 
 from mbr_jax.checkpoints.bart import load_bart
 from mbr_jax.checkpoints.base import TranslationCheckpoint
-from mbr_jax.checkpoints.folder import Folder, find_folder
+from mbr_jax.checkpoints.folder import Folder, best_of_run, find_folder
 from mbr_jax.checkpoints.m2m100 import load_m2m100
 from mbr_jax.checkpoints.marian import load_marian
 from mbr_jax.checkpoints.mbart import load_mbart
@@ -37,10 +36,7 @@ def load_checkpoint(
             return load_t5x(step, precision, vocabulary)
         if vocabulary is not None:
             raise MbrError("it has its own vocabulary; --vocabulary is for T5X checkpoints.")
-        if folder.has("run.json"):
-            folder = dataclasses.replace(folder, root=folder.root / "model")
-            if not folder.has("config.json"):
-                raise MbrError("this run has not reached its first checkpoint yet.")
+        folder = best_of_run(folder)
         kind = folder.json("config.json").get("model_type")
         if str(kind) not in LOADERS:
             raise MbrError(

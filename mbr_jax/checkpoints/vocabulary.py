@@ -24,6 +24,13 @@ def read_subwords(folder: Folder, *names: str) -> ListedTokenizer:
         return SentencePiece(file.read_bytes())
 
 
+def read_first(folder: Folder, *names: str) -> ListedTokenizer:
+    """As `read_subwords`, but `names` may also be the older files of XLM-R and RoBERTa."""
+    name = folder.file(*names).name
+    older = {FAIRSEQ_PIECES: read_fairseq_pieces, "vocab.json": read_byte_pairs}
+    return older[name](folder) if name in older else read_subwords(folder, name)
+
+
 def read_fairseq_pieces(folder: Folder) -> ListedTokenizer:
     """As XLM-R and mBART number them: fairseq's four special tokens take the place of SentencePiece's three."""
     model = _read_model(folder, FAIRSEQ_PIECES)

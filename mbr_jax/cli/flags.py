@@ -20,12 +20,19 @@ class Section:
         self._flags.add_argument(*flags.split(), dest=targets, default=argparse.SUPPRESS, help=help, **details)
 
 
+def numbers_by_name(text: str) -> dict[str, float]:
+    try:
+        return {name: float(number) for name, number in (entry.split("=") for entry in text.split(","))}
+    except ValueError:
+        raise argparse.ArgumentTypeError("give NAME=NUMBER, with commas between several") from None
+
+
 def add_command(
     commands: Any, name: str, summary: str, input: tuple[str, str], examples: str
 ) -> argparse.ArgumentParser:
     """`input` is the name of the positional arguments, and what they are."""
     own = commands.add_parser(
-        name,
+        name.split()[-1],
         help=summary,
         description=f"{summary.capitalize()}. Defaults are in parentheses.",
         usage=f"%(prog)s {input[0]} [options]",

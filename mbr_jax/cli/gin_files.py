@@ -15,8 +15,10 @@ import gin
 import mbr_jax
 from mbr_jax.cli.settings import GROUPS, Files
 from mbr_jax.errors import MbrError
+from mbr_jax.metric_recipes import Distillation, Evaluation, FineTuning, Pretraining
 from mbr_jax.options import Decoding, Generation
 from mbr_jax.recipes import Architecture, Hosts, Preparation, Selection, Training
+from mbr_jax.synthetic import Synthesis
 
 
 def _takes(*names: str, options: type) -> Callable[..., None]:
@@ -43,6 +45,13 @@ def _register() -> None:
         "network": Architecture,
         "train": _takes("workdir", "data", "task", "task_module", "dev", "langs", "init", options=Training),
         "hosts": Hosts,
+        "synthesize": _takes("data", "output", options=Synthesis),
+        "pretrain": _takes("data", "workdir", "init", options=Pretraining),
+        "finetune": _takes("data", "workdir", "init", "dev", options=FineTuning),
+        "distill": _takes("data", "workdir", "init", "teacher", options=Distillation),
+        "evaluate": _takes(
+            "data", "output", "format", "scores", "baseline", "save_scores", "tile_size", options=Evaluation
+        ),
     }
     for group in GROUPS:
         gin.external_configurable(receivers[group], group, module="mbr_jax")

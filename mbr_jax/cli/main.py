@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from mbr_jax.cli.interrupts import Interrupted, interruptible
+from mbr_jax.cli.metric_commands import METRIC_COMMANDS
 from mbr_jax.cli.parser import build_parser
 from mbr_jax.cli.settings import GROUPS, Settings
 from mbr_jax.cli.training_commands import TRAINING_COMMANDS
@@ -15,6 +16,7 @@ from mbr_jax.errors import MbrError
 from mbr_jax.progress import log_to_stderr, logger
 
 INPUTS = {"prepare": ("prepare", "files"), "select": ("select", "data")}
+INPUTS |= {stage: (stage, "data") for stage in METRIC_COMMANDS}
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -52,8 +54,10 @@ def _run(argv: Sequence[str]) -> None:
     overrides = [argument for argument in argv if argument.startswith("--gin.")]
     parser = build_parser()
     arguments, unknown = parser.parse_known_args([argument for argument in argv if argument not in overrides])
+    command = getattr(arguments, "stage", arguments.command)
     if flags := [argument for argument in unknown if argument.startswith("-") and argument != "-"]:
-        parser.error(f"{arguments.command} has no option {flags[0]}; see mbr-jax {arguments.command} --help")
+        name = " ".join(dict.fromkeys((arguments.command, command)))
+        parser.error(f"{name} has no option {flags[0]}; see mbr-jax {name} --help")
     log_to_stderr(logging.WARNING if arguments.quiet else logging.INFO)
 
     # Whenever it loads a kept compilation, JAX 0.10 logs pages about CPU features that are only compiler hints.
@@ -62,23 +66,24 @@ def _run(argv: Sequence[str]) -> None:
         os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 
     inputs, gin_files = arguments.input + unknown, arguments.gin_file
-    if arguments.command == "train":
-        inputs, gin_files = [], inputs + gin_files
+    if command == "train" or command in METRIC_COMMANDS:
+        configs = [name for name in inputs if command == "train" or name.endswith(".gin")]
+        inputs, gin_files = [name for name in inputs if name not in configs], configs + gin_files
     groups: dict[str, dict] = {group: {} for group in GROUPS}
     if gin_files or overrides:
         from mbr_jax.cli.gin_files import read_gin
 
         groups = read_gin(gin_files, overrides)
     if inputs:
-        group, name = INPUTS.get(arguments.command, ("files", "input"))
+        group, name = INPUTS.get(command, ("files", "input"))
         groups[group][name] = inputs
     for targets, value in vars(arguments).items():
         for group, _, name in (target.partition(".") for target in targets.split() if "." in target):
             groups[group][name] = value
-    if arguments.command in TRAINING_COMMANDS:
-        if arguments.command != "prepare":
+    if run := (TRAINING_COMMANDS | METRIC_COMMANDS).get(command):
+        if command != "prepare":
             _keep_compilations()
-        return TRAINING_COMMANDS[arguments.command](groups)
+        return run(groups)
     settings = Settings.of(groups)
 
     from mbr_jax.cli.commands import COMMANDS
@@ -86,7 +91,7 @@ def _run(argv: Sequence[str]) -> None:
 
     check_targets(settings.files.outputs, [*settings.inputs, *gin_files])
     _keep_compilations()
-    COMMANDS[arguments.command](settings)
+    COMMANDS[command](settings)
 
 
 def _keep_compilations() -> None:

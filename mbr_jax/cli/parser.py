@@ -4,6 +4,7 @@ import argparse
 
 from mbr_jax import options
 from mbr_jax.cli.flags import Section, add_command
+from mbr_jax.cli.metric_parser import add_metric_commands
 from mbr_jax.cli.settings import FORMATS
 from mbr_jax.cli.training_parser import add_training_commands
 from mbr_jax.options import METHODS, Decoding, Generation
@@ -159,4 +160,5 @@ def build_parser() -> argparse.ArgumentParser:
     _utility_flags(own, with_model=False)
     Section(own, "speed", "decode").add("--tile-size", "tokens per device and call of a neural utility", type=int)
     add_training_commands(commands)
+    add_metric_commands(commands, lambda own: _utility_flags(own, with_model=False))
     return parser

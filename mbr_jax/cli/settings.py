@@ -7,7 +7,10 @@ from typing import Any
 from mbr_jax.errors import MbrError
 from mbr_jax.options import Decoding, Generation, check_choice, check_switch
 
-GROUPS = ("files", "load_model", "sample", "load_utility", "decode", "prepare", "select", "network", "train", "hosts")
+GROUPS = (
+    *("files", "load_model", "sample", "load_utility", "decode", "prepare", "select", "network", "train", "hosts"),
+    *("synthesize", "pretrain", "finetune", "distill", "evaluate"),
+)
 FORMATS = ("text", "jsonl")
 
 
@@ -70,14 +73,18 @@ class Settings:
 
     @property
     def inputs(self) -> list[str | None]:
-        """With the files that the utility reads, which no output may replace either."""
-        names = self.utility.get("name")
-        names = [*(names if isinstance(names, list | tuple) else [names]), self.decoding.qe_filter]
-        functions = [name.rpartition(":")[0] for name in names if isinstance(name, str)]
-        return [*self.files.inputs, *functions, idf if isinstance(idf := self.utility.get("idf"), str) else None]
+        return [*self.files.inputs, *utility_files(self.utility), *utility_files({"name": self.decoding.qe_filter})]
 
     @classmethod
     def of(cls, groups: dict[str, dict[str, Any]]) -> "Settings":
         files = Files(**groups["files"])
         decoding = dataclasses.replace(Decoding(**groups["decode"]), return_matrix=files.save_matrix is not None)
         return cls(files, groups["load_model"], Generation(**groups["sample"]), groups["load_utility"], decoding)
+
+
+def utility_files(utility: dict[str, Any]) -> list[str]:
+    """Those that a utility reads, which no output may replace either."""
+    names = utility.get("name")
+    names = names if isinstance(names, list | tuple) else [names]
+    functions = [name.rpartition(":")[0] for name in names if isinstance(name, str)]
+    return [*functions, utility["idf"]] if isinstance(utility.get("idf"), str) else functions

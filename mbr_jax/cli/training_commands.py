@@ -8,22 +8,19 @@ from mbr_jax.errors import MbrError
 from mbr_jax.progress import logger
 from mbr_jax.recipes import Architecture, Hosts
 
-PATHS = {"files", "output", "vocabulary", "data", "model", "trusted", "workdir", "dev", "init"}
+PATHS = {"files", "output", "vocabulary", "data", "model", "trusted", "workdir", "dev", "init", "teacher"}
+PATHS |= {"scores", "baseline", "save_scores"}
 Groups = dict[str, dict[str, Any]]
 
 
 def prepare(groups: Groups) -> None:
-    mbr_jax.prepare(**_complete(groups["prepare"], files="the bitext", output="-o FOLDER", langs="--langs en-de"))
+    mbr_jax.prepare(**complete(groups["prepare"], files="the bitext", output="-o FOLDER", langs="--langs en-de"))
 
 
 def select(groups: Groups) -> None:
     needs = {"data": "a corpus", "output": "-o FOLDER", "model": "-m MODEL", "trusted": "--trusted CORPUS"}
-    settings = _complete(groups["select"], **needs)
-    if isinstance(settings["data"], list):
-        settings["data"], *others = settings["data"]
-        if others:
-            raise MbrError(f"select reads one corpus from `mbr-jax prepare`, not {1 + len(others)} files.")
-    mbr_jax.select(**settings)
+    settings = complete(groups["select"], **needs)
+    mbr_jax.select(**settings | {"data": only(settings["data"], "select reads one corpus from `mbr-jax prepare`")})
 
 
 def train(groups: Groups) -> None:
@@ -32,7 +29,7 @@ def train(groups: Groups) -> None:
         network = {"vocab_size": groups["prepare"].get("vocab_size")} | network
     settings["network"] = Architecture(**network) if network else None
     dry_run = settings.pop("dry_run", False)
-    _complete(settings, **{} if dry_run else {"workdir": "--workdir FOLDER"})
+    complete(settings, **{} if dry_run else {"workdir": "--workdir FOLDER"})
     mbr_jax.join_hosts(Hosts(**groups["hosts"]))
     if dry_run:
         _print_plan(mbr_jax.plan_training(**settings), settings)
@@ -44,13 +41,19 @@ def train(groups: Groups) -> None:
 TRAINING_COMMANDS: dict[str, Callable[[Groups], None]] = {run.__name__: run for run in (prepare, select, train)}
 
 
-def _complete(settings: dict[str, Any], **needs: str) -> dict[str, Any]:
+def complete(settings: dict[str, Any], **needs: str) -> dict[str, Any]:
     if missing := [form for name, form in needs.items() if not settings.get(name)]:
         raise MbrError(f"give {' and '.join(missing)}.")
     for name in settings.keys() & PATHS:
         if isinstance(settings[name], int | float):
             raise MbrError(f"{name} is the number {settings[name]}; as a path, it needs quotes in gin.")
     return settings
+
+
+def only(paths: str | list[str], rule: str) -> str:
+    if isinstance(paths, list) and len(paths) > 1:
+        raise MbrError(f"{rule}, not {len(paths)} files.")
+    return paths[0] if isinstance(paths, list) else paths
 
 
 def _print_plan(plan: dict[str, Any], given: dict[str, Any]) -> None:

@@ -1,5 +1,6 @@
 """The commands that make a model, and their flags."""
 
+import argparse
 from typing import Any
 
 from mbr_jax.cli.flags import Section, add_command
@@ -74,7 +75,11 @@ def _train(commands: Any) -> None:
     )
     recipe.add("--seed", f"({Training.seed})", type=int)
 
-    memory = Section(own, "speed and memory", "train")
+    add_device_flags(own, "train")
+
+
+def add_device_flags(own: argparse.ArgumentParser, group: str) -> None:
+    memory = Section(own, "speed and memory", group)
     memory.add("--precision", PRECISION, choices=PRECISIONS)
     memory.add("--pass-tokens", "tokens a device takes at once; the rest is accumulated (by its memory)", type=int)
     memory.add("--remat", "compute activations again for the gradient, instead of keeping them", action="store_true")

@@ -26,11 +26,15 @@ def read_pools(path: str | os.PathLike[str]) -> Iterator[Pool]:
 def located_pools(file: TextFile) -> Iterator[tuple[str, Pool]]:
     for where, record in file.records(ADVICE):
         with located(where):
-            check_format("pool_format", record.pop("pool_format", POOL_FORMAT), POOL_FORMAT)
-            if "candidates" not in record:
-                raise MbrError(f'there is no "candidates" key, only {", ".join(record) or "none"}.')
-            pool = Pool(**{name: record.pop(name) for name in FIELDS if name in record}, extra=record)
+            pool = pool_of(record)
         yield where, pool
+
+
+def pool_of(record: dict[str, Any]) -> Pool:
+    check_format("pool_format", record.pop("pool_format", POOL_FORMAT), POOL_FORMAT)
+    if "candidates" not in record:
+        raise MbrError(f'there is no "candidates" key, only {", ".join(record) or "none"}.')
+    return Pool(**{name: record.pop(name) for name in FIELDS if name in record}, extra=record)
 
 
 def pool_record(pool: Pool, signature: str) -> dict[str, Any]:

@@ -32,7 +32,7 @@ def score_pairs(
         (which, utility.inputs(table, utility.template(table, pairs.take(np.resize(which, height))), width))
         for which, height, width in sorted_tiles(lengths, utility, layout, tile_tokens)
     )
-    scores = np.empty(len(keys), np.float32)
+    scores = np.empty((len(keys), *utility.output_shape), np.float32)
     for which, outputs in run_tiles(utility, tiles, layout):
         scores[which] = outputs[: len(which)]
         advance(int(copies[which].sum()))

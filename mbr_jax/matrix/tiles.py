@@ -90,7 +90,7 @@ def packed_tiles(
         options = []
         for width in (narrowest, 2 * narrowest):
             most = max(tile_tokens // width, 1)
-            rows = _filled(counts, most * len(layout), width)
+            rows = filled(counts, most * len(layout), width)
             height = min(round_up(-(-len(rows) // len(layout))), most) * len(layout)
             cost = height * width * (1 + width / ATTENTION_WIDTH)
             options.append((cost / sum(map(sum, rows)), height, width, rows))
@@ -98,7 +98,7 @@ def packed_tiles(
         yield [[waiting[length].pop() for length in row] for row in rows], height, width
 
 
-def _filled(counts: dict[int, int], height: int, width: int) -> list[list[int]]:
+def filled(counts: dict[int, int], height: int, width: int) -> list[list[int]]:
     """The lengths in each row: always the longest that still fits."""
     counts, lengths = counts.copy(), sorted(counts)
     rows: list[list[int]] = []

@@ -71,13 +71,16 @@ class Encoder(nnx.Module):
         last, total = jax.lax.fori_loop(0, self.config.num_layers, layer, (first, term and term(0, first)))
         return last if total is None else total
 
-    def packed(self, rows: Rows, mode: Mode) -> Float[Array, "B T D"]:
+    def packed(
+        self, rows: Rows, mode: Mode, segments: Int[Array, "B T"] | None = None, *, keep: int | None = None
+    ) -> Float[Array, "B T D"]:
         """For training. The layers are unrolled, since a scan would copy all that it keeps for the gradient."""
-        mix = self._mix(rows.sees(rows))
+        sees = rows.sees(rows)
         stacks, structure = jax.tree.flatten(self.blocks)
-        x = mode.at(0).drop(self.embedding(rows.tokens, rows.positions))
+        x = mode.at(0).drop(self.embedding(rows.tokens, rows.positions, segments))
         for number, weights in enumerate(zip(*map(jnp.unstack, stacks), strict=True), 1):
-            x = jax.tree.unflatten(structure, weights)(x, mix, mode=mode.at(number))
+            kept = keep if number == self.config.num_layers else None
+            x = jax.tree.unflatten(structure, weights)(x, self._mix(sees[:, :kept]), keep=kept, mode=mode.at(number))
         return self.norm(x) if self.config.norm_first else x
 
     def _block(self, layer: int | Int[Array, ""]) -> Block:

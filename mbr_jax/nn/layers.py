@@ -43,6 +43,21 @@ def _product_gradient(result: str, kept: tuple[Array, Array], cotangent: Array) 
 product.defvjp(lambda x, kernel, result: (product(x, kernel, result), (x, kernel)), _product_gradient)
 
 
+@jax.custom_vjp
+def _biased(y: Float[Array, "... O"], bias: Float[Array, " O"]) -> Float[Array, "... O"]:
+    """The bias's gradient is a product with ones: a CPU takes a sixth of a bfloat16 step to add it up otherwise."""
+    return y + bias.astype(y.dtype)
+
+
+def _bias_gradient(bias: Array, cotangent: Array) -> tuple[Array, Array]:
+    rows = cotangent.reshape(-1, len(bias))
+    ones = jax.lax.optimization_barrier(jnp.ones((2, len(rows)), rows.dtype))
+    return cotangent, _einsum("kn,no->ko", ones, rows, "float32")[0].astype(bias.dtype)
+
+
+_biased.defvjp(lambda y, bias: (_biased(y, bias), bias), _bias_gradient)
+
+
 def _einsum(axes: str, x: Array, kernel: Array, result: jax.typing.DTypeLike) -> Array:
     precision = matmul_precision(x.dtype)
     return jnp.einsum(axes, x, kernel.astype(x.dtype), precision=precision, preferred_element_type=result)
@@ -60,7 +75,7 @@ class Dense(nnx.Module):
 
     def __call__(self, x: Float[Array, "... I"]) -> Float[Array, "... O"]:
         y = product(x.astype(self.dtype), self.kernel[...], self.result)
-        return y if self.bias is None else y + self.bias[...].astype(y.dtype)
+        return y if self.bias is None else _biased(y, self.bias[...])
 
 
 class Bias(nnx.Module):

@@ -34,6 +34,12 @@ class Skeleton(Generic[Network]):
         state = nnx.map_state(lambda path, variable: variable.replace(parameters[_name(path)]), self._state)
         return nnx.merge(self._graph, state)
 
+    def rounded(self, parameters: Mapping[str, Any]) -> Network:
+        """For inference, with each weight in the network's own precision."""
+        return self.filled(
+            {name: parameters[name].astype(leaf.dtype, copy=False) for name, leaf in self.shapes.items()}
+        )
+
 
 def parameters_of(network: nnx.Module) -> Parameters:
     return {_name(path): variable.get_value() for path, variable in nnx.to_flat_state(nnx.state(network))}

@@ -35,6 +35,6 @@ def translation_loss(network: EncoderDecoder, pairs: Pairs, mode: Mode, *, smoot
     sentences = pairs.targets.sentences
     return {
         "loss": token_losses(network, pairs, mode, smoothing).sum(),
-        "tokens": (sentences > 0).sum(),
+        **dict.fromkeys(("terms", "tokens"), (sentences > 0).sum()),
         "examples": sentences.max(axis=1).sum(),
     }

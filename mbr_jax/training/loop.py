@@ -122,10 +122,11 @@ def _advance(
         if running[1:]:
             read(running.pop(0))
     read(running.pop())
+    seconds = time.perf_counter() - start
     return state, {
-        "loss": totals["loss"] / totals["tokens"],
+        "loss": totals["loss"] / totals["terms"],
         "gradient_norm": totals["gradient_norm"] / steps,
-        "tokens_per_second": totals["tokens"] / (time.perf_counter() - start),
+        **{f"{name}_per_second": totals[name] / seconds for name in ("tokens", "examples")},
         "examples": progress.examples,
     }
 

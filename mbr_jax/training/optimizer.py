@@ -29,10 +29,10 @@ def adamw(options: Optimization) -> optax.GradientTransformation:
     def decayed(parameters: Any) -> Any:
         return jax.tree.map_with_path(lambda path, _: not path[-1].key.endswith(UNDECAYED), parameters)
 
-    rate = functools.partial(learning_rate, options=options)
+    rate, (decay, epsilon) = functools.partial(learning_rate, options=options), options.adam
     return optax.chain(
         optax.clip_by_global_norm(options.clip_norm) if options.clip_norm else optax.identity(),
-        optax.adamw(rate, b2=0.98, eps=1e-9, weight_decay=options.weight_decay, mask=decayed),
+        optax.adamw(rate, b2=decay, eps=epsilon, weight_decay=options.weight_decay, mask=decayed),
     )
 
 

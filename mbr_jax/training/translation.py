@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import hashlib
 from collections.abc import Generator, Sequence
 from pathlib import Path
 from typing import Any
@@ -29,6 +28,7 @@ from mbr_jax.training.likelihood import Pairs, translation_loss
 from mbr_jax.training.loop import Weights
 from mbr_jax.training.packing import packed
 from mbr_jax.training.update import Sums
+from mbr_jax.training.workdir import digest
 
 DEFAULT_ROW_LENGTH = 256
 
@@ -60,7 +60,7 @@ class TranslationJob:
             with located("the dev set"):
                 self._dev = DevSet(dev, data, self.config.max_positions, options.dev_tokenize)
         self.identity = options.identity | self.config.settings | {"row_length": self.length}
-        self.identity["init"] = init and _digest(parameters_of(init.network))
+        self.identity["init"] = init and digest(parameters_of(init.network))
         self.identity["dev"] = self._dev and self._dev.identity
         if data is not None:
             self.identity |= {"data": data.identity, "langs": data.langs, "vocabulary": data.vocabulary.digest[:12]}
@@ -84,10 +84,9 @@ class TranslationJob:
     def evaluate(self, weights: Weights) -> dict[str, float]:
         if self._dev is None:
             return {}
-        rounded = {name: weights[name].astype(leaf.dtype, copy=False) for name, leaf in self.skeleton.shapes.items()}
         vocabulary = self.data.vocabulary
         checkpoint = TranslationCheckpoint(
-            network=self.skeleton.filled(rounded), tokenizer=vocabulary, start_id=START_ID, end_id=vocabulary.end_id
+            network=self.skeleton.rounded(weights), tokenizer=vocabulary, start_id=START_ID, end_id=vocabulary.end_id
         )
         return self._dev.scores(TranslationModel(checkpoint, "the model"), self._options.dev_beam_size, Layout.local())
 
@@ -123,10 +122,3 @@ def _config(
     architecture = architecture or Architecture()
     size = len(data.vocabulary) if data else architecture.vocab_size or Preparation.vocab_size
     return TransformerConfig.of(architecture, size)
-
-
-def _digest(weights: dict[str, Any]) -> str:
-    digest = hashlib.sha256()
-    for name in sorted(weights):
-        digest.update(np.ascontiguousarray(weights[name]).data)
-    return digest.hexdigest()[:12]

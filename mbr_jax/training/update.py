@@ -22,7 +22,7 @@ Batch = Any
 """A pytree of arrays with one row on each index of the first axis. A row of zeros must count for nothing."""
 Sums = dict[str, Float[Array, "*S"]]
 Loss = Callable[[Any, Batch, Mode], Sums]
-"""Of a network on some rows. The step minimises `loss` / `tokens`; `examples` is how far the data has advanced."""
+"""Of a network on some rows. The step minimises `loss` / `terms`; `examples` is how far the data has advanced."""
 
 CPU_PASS_TOKENS = 1024
 """Few enough for the activations to stay near the processor's cache."""
@@ -132,7 +132,7 @@ class Updater:
 
         total, sums = jax.lax.scan(accumulate, optax.tree.zeros_like(state.parameters), (batch, keys))
         sums = jax.tree.map(jnp.sum, sums)
-        gradient = optax.tree.scale(1 / sums["tokens"], total)
+        gradient = optax.tree.scale(1 / sums["terms"], total)
         return state.after(gradient, options), sums | {"gradient_norm": optax.tree.norm(gradient)}
 
 

@@ -1,10 +1,11 @@
 """The folder of a training run: what run it is, and its checkpoints. All hosts must see the same folder."""
 
 import contextlib
+import hashlib
 import json
 import os
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +23,14 @@ from mbr_jax.training.optimizer import State
 RUN_FORMAT = 1
 CHECKPOINTS_KEPT = 2
 TAKEN = ("model", "model.safetensors", "checkpoints", "checkpoint_*", "log.jsonl", "tensorboard")
+
+
+def digest(content: Mapping[str, Any] | str) -> str:
+    """Stands for named arrays or a text in a run's identity."""
+    hashed = hashlib.sha256(content.encode() if isinstance(content, str) else b"")
+    for _, array in [] if isinstance(content, str) else sorted(content.items()):
+        hashed.update(np.ascontiguousarray(array).view(np.uint8).data)
+    return hashed.hexdigest()[:12]
 
 
 class Workdir:

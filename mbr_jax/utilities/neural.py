@@ -99,6 +99,8 @@ class CrossEncoder(NeuralUtility):
     """Runs its network on each pair."""
 
     flops_per_token: int
+    output_shape: tuple[int, ...] = ()
+    """For one pair. Only a metric in pre-training gives more than a score."""
 
     @abc.abstractmethod
     def template(self, table: TokenTable, pairs: Pairs, *, whole: bool = False) -> Template:

@@ -1,0 +1,1 @@
+"""Statistics of scores and ratings. Nothing here runs a network."""
