@@ -4,7 +4,7 @@ import dataclasses
 import math
 import numbers
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from mbr_jax.errors import MbrError
@@ -63,6 +63,12 @@ def check_switch(name: str, value: object) -> None:
 def check_format(name: str, found: object, known: int) -> None:
     if found != known:
         raise MbrError(f"its {name} is {found!r}, but this release reads {known}; upgrade mbr-jax.")
+
+
+def changes(old: Mapping[str, Any], new: Mapping[str, Any]) -> str:
+    """How the settings of a run that resumes differ from those that it began with. Empty if they do not."""
+    changed = (name for name in {**old, **new} if old.get(name) != new.get(name))
+    return "; ".join(f"{name} was {old.get(name)}, and is now {new.get(name)}" for name in changed)
 
 
 def refuse_none(options: Any) -> None:

@@ -12,7 +12,7 @@ from typing import Any
 from mbr_jax.devices import Layout, resolve_precision
 from mbr_jax.errors import MbrError
 from mbr_jax.files.lines import TextFile, is_json
-from mbr_jax.files.output import check_targets
+from mbr_jax.files.output import check_targets, is_device
 from mbr_jax.progress import logger, progress_bar
 from mbr_jax.synthesis.journal import JOURNAL, LOCK, Journal
 from mbr_jax.synthesis.models import load_models
@@ -61,8 +61,7 @@ def synthesize(
 
 def _check_output(name: str, input: str) -> None:
     path = Path(name)
-    is_stream = name == "-" or name.startswith(("/dev/std", "/dev/fd/")) or path.is_char_device() or path.is_fifo()
-    if is_stream or name.lower().endswith(".gz"):
+    if name == "-" or is_device(name) or name.lower().endswith(".gz"):
         raise MbrError(f"a run resumes from its output, so that must be a plain, uncompressed file, unlike {name}.")
     check_targets([name, f"{path.resolve()}{JOURNAL}", f"{path.resolve()}{LOCK}"], [input])
 

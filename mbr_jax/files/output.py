@@ -23,7 +23,7 @@ MATRIX_FORMAT = 1
 @contextlib.contextmanager
 def replacing(name: str | Path, has_segments: Callable[[], bool] = lambda: False) -> Iterator[IO[bytes]]:
     """Writes beside `name`, and takes its place on success. After a failure, what was written is kept."""
-    if _is_device(str(name)):
+    if is_device(str(name)):
         with open(name, "ab") as device:
             yield device
         return
@@ -111,7 +111,7 @@ def check_targets(outputs: Iterable[str | None], inputs: Iterable[str | None]) -
     """Refuses, before any work, outputs that cannot be written or would destroy another file of the run."""
     taken = {Path(name).resolve() for name in inputs if name and name != "-"}
     for name in outputs:
-        if name is None or name == "-" or _is_device(name):
+        if name is None or name == "-" or is_device(name):
             continue
         target = Path(name).resolve()
         if target in taken:
@@ -123,6 +123,6 @@ def check_targets(outputs: Iterable[str | None], inputs: Iterable[str | None]) -
         taken.add(target)
 
 
-def _is_device(name: str) -> bool:
+def is_device(name: str) -> bool:
     path = Path(name)
     return path.is_char_device() or path.is_fifo() or name.startswith(("/dev/std", "/dev/fd/"))

@@ -9,7 +9,7 @@ from jaxtyping import Float, Int
 
 from mbr_jax.devices import Layout, pad_to, round_up
 from mbr_jax.matrix.matrix import UtilityMatrix
-from mbr_jax.matrix.tiles import TILES_IN_FLIGHT, collected, packed_tiles, run_tiles
+from mbr_jax.matrix.tiles import TILES_IN_FLIGHT, collected, laid_out, packed_tiles, run_tiles
 from mbr_jax.progress import progress_bar
 from mbr_jax.utilities.neural import BiEncoder, Encoding, Side, Tokens
 
@@ -24,26 +24,12 @@ def encode(utility: BiEncoder, matrices: Sequence[UtilityMatrix], layout: Layout
     plans = packed_tiles(np.array([len(tokens) for tokens in inputs]), layout, tile_tokens)
     encodings = {}
     with progress_bar(len(texts), "texts") as bar:
-        for places, outputs in run_tiles(utility, (_packed(inputs, *plan) for plan in plans), layout):
+        for places, outputs in run_tiles(utility, (laid_out(inputs, *plan) for plan in plans), layout):
             for text, place in places.items():
                 encodings[texts[text]] = utility.keep(inputs[text], outputs[place])
             bar.update(len(places))
     for matrix in matrices:
         matrix.encodings = [encodings[tokens] for tokens in matrix.prepared]
-
-
-def _packed(
-    inputs: Sequence[Int[np.ndarray, " T"]], rows: list[list[int]], height: int, width: int
-) -> tuple[dict[int, tuple[int, slice]], tuple[np.ndarray, ...]]:
-    """Where each text stands, and the fields of `Rows`."""
-    tokens, positions, sentences = np.zeros((3, height, width), np.int32)
-    places = {}
-    for row, texts in enumerate(rows):
-        start = 0
-        for number, text in enumerate(texts, 1):
-            places[text] = place = row, slice(start, start := start + len(inputs[text]))
-            tokens[place], positions[place], sentences[place] = inputs[text], np.arange(len(inputs[text])), number
-    return places, (tokens, positions, sentences)
 
 
 def truncated(utility: BiEncoder, matrix: UtilityMatrix, hyps: np.ndarray, refs: np.ndarray) -> np.ndarray:

@@ -3,7 +3,7 @@
 import bisect
 import collections
 import itertools
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import TypeVar
 
 import jax
@@ -112,3 +112,17 @@ def filled(counts: dict[int, int], height: int, width: int) -> list[list[int]]:
                 lengths.pop(place - 1)
         rows.append(row)
     return rows
+
+
+def laid_out(
+    inputs: Sequence[Int[np.ndarray, " T"]], rows: list[list[int]], height: int, width: int
+) -> tuple[dict[int, tuple[int, slice]], tuple[np.ndarray, ...]]:
+    """Where each text stands, and the fields of `Rows`."""
+    tokens, positions, sentences = np.zeros((3, height, width), np.int32)
+    places = {}
+    for row, texts in enumerate(rows):
+        start = 0
+        for number, text in enumerate(texts, 1):
+            places[text] = place = row, slice(start, start := start + len(inputs[text]))
+            tokens[place], positions[place], sentences[place] = inputs[text], np.arange(len(inputs[text])), number
+    return places, (tokens, positions, sentences)

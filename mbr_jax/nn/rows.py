@@ -22,6 +22,6 @@ class Rows(NamedTuple):
     def sees(self, keys: "Rows") -> Bool[Array, "B T U"]:
         return self.sentences[:, :, None] == keys.sentences[:, None]
 
-    def shifted(self, start_id: int) -> Self:
+    def shifted(self, start_id: Int[Array, ""] | int) -> Self:
         """The decoder's input for these targets."""
         return self._replace(tokens=jnp.where(self.positions == 0, start_id, jnp.roll(self.tokens, 1, axis=1)))

@@ -15,8 +15,7 @@ from mbr_jax.checkpoints.masked_lm import mask_id
 from mbr_jax.devices import Layout, Placed
 from mbr_jax.errors import MbrError
 from mbr_jax.generation.choosers import Best
-from mbr_jax.matrix.encoded import _packed
-from mbr_jax.matrix.tiles import TILES_IN_FLIGHT, collected, packed_tiles
+from mbr_jax.matrix.tiles import TILES_IN_FLIGHT, collected, laid_out, packed_tiles
 from mbr_jax.nn.masked_lm import MaskedLm
 from mbr_jax.nn.rows import Rows
 from mbr_jax.progress import progress_bar
@@ -94,7 +93,7 @@ class MaskFiller:
         def started() -> Iterator[tuple[list[list[int]], Array]]:
             for rows, height, width in packed_tiles(lengths, self._layout, None):
                 fields: Any
-                where, fields = _packed(inputs, rows, height, width)
+                where, fields = laid_out(inputs, rows, height, width)
                 places = np.zeros((height, width // LEAST_TOKENS), np.int32)
                 for row, members in enumerate(rows):
                     places[row, : len(members)] = [where[index][1].start + asked[index][1] for index in members]

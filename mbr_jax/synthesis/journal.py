@@ -17,7 +17,7 @@ from typing import IO, Any
 import filelock
 
 from mbr_jax.errors import MbrError, located, parsing
-from mbr_jax.options import check_format
+from mbr_jax.options import changes, check_format
 from mbr_jax.synthetic import SYNTHETIC_FORMAT
 
 JOURNAL, LOCK = ".synthesis", ".synthesis.lock"
@@ -90,9 +90,8 @@ class Journal:
         old, new = dict(header["settings"]), self._identity
         if old["input"] != new["input"]:
             raise MbrError(f"it was made from other sentences; {REMEDY}")
-        if changed := [name for name in old | new if old.get(name) != new.get(name)]:
-            changes = "; ".join(f"{name} was {old.get(name)}, and is now {new.get(name)}" for name in changed)
-            raise MbrError(f"it was made with other settings: {changes}. Restore them, or choose another output.")
+        if changed := changes(old, new):
+            raise MbrError(f"it was made with other settings: {changed}. Restore them, or choose another output.")
 
     def _is_unfinished(self, line: bytes) -> bool:
         """Whether it is a record, or the start of one, for a line that the journal does not yet cover."""

@@ -5,17 +5,14 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
 from mbr_jax.checkpoints.native import START_ID
 from mbr_jax.corpus.store import TokenPair
 from mbr_jax.devices import Layout, Placed, round_up
-from mbr_jax.matrix.encoded import _packed
-from mbr_jax.matrix.tiles import TILES_IN_FLIGHT, collected, packed_tiles
+from mbr_jax.matrix.tiles import TILES_IN_FLIGHT, collected, laid_out, packed_tiles
 from mbr_jax.nn.encoder_decoder import EncoderDecoder
-from mbr_jax.nn.mode import Mode
 from mbr_jax.nn.rows import Rows
 from mbr_jax.training.likelihood import Pairs, token_losses
 
@@ -27,11 +24,7 @@ TILE_TOKENS = {True: 1024, False: 8192}
 
 @jax.jit
 def _losses(network: Callable[[], EncoderDecoder], pairs: Pairs, start_id: Int[Array, ""]) -> Float[Array, "B T"]:
-    def restarted(sources: Rows, inputs: Rows, mode: Mode) -> Float[Array, "B T V"]:
-        tokens = jnp.where(inputs.positions == 0, start_id, inputs.tokens)
-        return network()(sources, inputs._replace(tokens=tokens), mode)
-
-    return token_losses(restarted, pairs)  # type: ignore[arg-type]
+    return token_losses(network(), pairs, start_id=start_id)
 
 
 def log_probs(
@@ -64,6 +57,6 @@ def _tiles(sources: list[np.ndarray], targets: list[np.ndarray], layout: Layout)
     for rows, _, width in packed_tiles(lengths.max(axis=0), layout, tile_tokens):
         height = max(tile_tokens // width, 1) * len(layout)
         needed = max(width // 2, *(lengths[1, row].sum() for row in rows))
-        places, packed_targets = _packed(targets, rows, height, round_up(needed, steps=2))
-        sides: Any = _packed(sources, rows, height, width)[1], packed_targets
+        places, packed_targets = laid_out(targets, rows, height, round_up(needed, steps=2))
+        sides: Any = laid_out(sources, rows, height, width)[1], packed_targets
         yield places, Pairs(*(Rows(*side) for side in sides))

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, Int
 
 from mbr_jax.checkpoints.native import START_ID
 from mbr_jax.nn.encoder_decoder import EncoderDecoder
@@ -21,10 +21,14 @@ class Pairs(NamedTuple):
 
 
 def token_losses(
-    network: EncoderDecoder, pairs: Pairs, mode: Mode = INFERENCE, smoothing: float = 0.0
+    network: EncoderDecoder,
+    pairs: Pairs,
+    mode: Mode = INFERENCE,
+    smoothing: float = 0.0,
+    start_id: Int[Array, ""] | int = START_ID,
 ) -> Float[Array, "B T"]:
     """Cross-entropy in nats, 0 on padding. `smoothing` is the probability that is spread over the whole vocabulary."""
-    logits = network(pairs.sources, pairs.targets.shifted(START_ID), mode)
+    logits = network(pairs.sources, pairs.targets.shifted(start_id), mode)
     right = jnp.take_along_axis(logits, pairs.targets.tokens[..., None], axis=-1)[..., 0]
     if smoothing:
         right = (1 - smoothing) * right + smoothing * logits.mean(axis=-1)

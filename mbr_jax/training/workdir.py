@@ -17,7 +17,7 @@ from jax.experimental import multihost_utils
 
 from mbr_jax.errors import MbrError, located, parsing
 from mbr_jax.files.output import replacing
-from mbr_jax.options import check_format
+from mbr_jax.options import changes, check_format
 from mbr_jax.training.optimizer import State
 
 RUN_FORMAT = 1
@@ -113,10 +113,8 @@ class Workdir:
                     run = json.loads((self.path / "run.json").read_text("utf-8-sig"))
                     check_format("run_format", run["run_format"], RUN_FORMAT)
                     old, new = dict(run["settings"]), self._identity
-                changed = [name for name in old | new if old.get(name) != new.get(name)]
-                if changed:
-                    changes = "; ".join(f"{name} was {old.get(name)}, and is now {new.get(name)}" for name in changed)
+                if changed := changes(old, new):
                     raise MbrError(
-                        f"it belongs to another configuration: {changes}. Restore the settings or choose a new "
+                        f"it belongs to another configuration: {changed}. Restore the settings or choose a new "
                         "folder; --init starts a new run from this one's model."
                     )
