@@ -28,8 +28,14 @@ def main() -> None:
         default=shared and os.path.join(shared, "data/parallel"),
         help="a folder with multi30k/train.{en,de}.gz and newstest/newstest{2010..2018}.{en,de}.gz",
     )
+    parser.add_argument(
+        "--ratings",
+        default=shared and os.path.join(shared, "data/ratings/wmt16.da.to-en.jsonl.gz"),
+        help="the DA ratings of WMT16 into English, in BLEURT's JSON Lines",
+    )
     arguments = parser.parse_args()
-    bench = Bench(os.path.abspath(arguments.peers), arguments.pools, arguments.bitext, arguments.smoke)
+    data = arguments.pools, arguments.bitext, arguments.ratings
+    bench = Bench(os.path.abspath(arguments.peers), *data, arguments.smoke)
 
     machine = bench.ours("machine")
     print(

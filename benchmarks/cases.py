@@ -16,6 +16,7 @@ import numpy as np
 import mbr_jax
 from benchmarks.worker import ROOT, call, timed
 from mbr_jax import Pool, read_pools
+from mbr_jax.files.lines import TextFile
 
 MODEL = "google-t5/t5-small"
 TOKENIZER = "google-bert/bert-base-multilingual-cased"
@@ -41,6 +42,7 @@ class Bench:
     peer_python: str
     pool_file: str | None
     bitext_folder: str | None
+    ratings_file: str | None
     smoke: bool
 
     @functools.cached_property
@@ -226,6 +228,23 @@ def training(bench: Bench) -> Iterator[Row]:
         yield _row(f"Training, {title}", "target tokens", ours, "PyTorch", peer, "1.2×, toward 2×")
 
 
+def finetuning(bench: Bench) -> Iterator[Row]:
+    if bench.ratings_file is None:
+        raise SystemExit("This case needs ratings: give --ratings, or set MBR_JAX_SHARED.")
+    with tempfile.NamedTemporaryFile("w", encoding="utf-8", suffix=".jsonl") as plain:
+        print(*TextFile(bench.ratings_file), sep="\n", file=plain, flush=True)
+        for model, precision, steps in (
+            ("google-bert/bert-base-uncased", "float32", 10),
+            ("google-bert/bert-base-uncased", "bfloat16", 10),
+            ("sentence-transformers/all-MiniLM-L6-v2", "float32", 40),
+        ):
+            data = {"model": model, "ratings": plain.name, "steps": steps, "precision": precision}
+            data |= {"batch_size": 32, "max_pair_length": 128}
+            ours = bench.ours("whole_run", "finetuning", **data)
+            peer = bench.peer("finetuning", "torch_finetuning", **data)
+            yield _row(f"Fine-tuning {model.split('/')[1]}, {precision}", "pairs", ours, "transformers", peer, "1.2×")
+
+
 def preparation(bench: Bench) -> Iterator[Row]:
     files = bench.bitext(NEWS)
     with tempfile.TemporaryDirectory() as folder:
@@ -302,5 +321,5 @@ def gpu_training(bench: Bench) -> Iterator[Row]:
 
 Case = Callable[[Bench], Iterator[Row]]
 CPU_CASES: list[Case] = [chrf, sbleu, ter, sampling, marian, bleurt, bertscore, comet, metricx, memory, commands]
-CPU_CASES += [training, preparation, selection]
+CPU_CASES += [training, finetuning, preparation, selection]
 GPU_CASES: list[Case] = [gpu_bleurt, gpu_encoded, gpu_sampling, gpu_training]
