@@ -17,7 +17,7 @@ REVIEWS_PER_EPOCH = 4
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Subset:
-    """Which ratings training takes. With the same settings, evaluation takes the opposite ones."""
+    """Which ratings training takes. With the same split, evaluation takes the others."""
 
     field: str = "score"
     """The key of the rating, such as an aspect of WebNLG."""
@@ -62,7 +62,9 @@ class MetricTraining(Optimization):
 
     adam: ClassVar[tuple[float, float]] = 0.999, 1e-6
 
-    epochs: float = 3.0
+    default_epochs: ClassVar[float] = 3
+
+    epochs: float | None = free(None)
     steps: int | None = free(None)  # type: ignore[assignment]
     """Instead of `epochs`."""
     batch_size: int = 32
@@ -83,21 +85,24 @@ class MetricTraining(Optimization):
     def __post_init__(self) -> None:
         super().__post_init__()
         check_range("epochs", self.epochs, 1e-6, 10_000, whole=False)
+        if self.epochs is not None and self.steps is not None:
+            raise MbrError("give epochs or steps, not both; one from a gin file is undone as --gin.GROUP.steps=None.")
         check_range("batch_size", self.batch_size, 1, 2**20)
         check_range("layers", self.layers, 1)
         check_range("max_pair_length", self.max_pair_length, 6, MAX_ROW_LENGTH)
         check_range("dev_share", self.dev_share, 0, 0.9, whole=False)
 
     def resolved(self, steps_per_epoch: float) -> Self:
-        steps = self.steps or math.ceil(self.epochs * steps_per_epoch)
+        steps = self.steps or math.ceil((self.epochs or self.default_epochs) * steps_per_epoch)
         every = self.checkpoint_every or min(max(math.ceil(steps_per_epoch / REVIEWS_PER_EPOCH), 50), 2000)
         warmup = steps // 10 if self.warmup_steps is None else self.warmup_steps
-        return dataclasses.replace(self, steps=steps, warmup_steps=warmup, checkpoint_every=every)
+        return dataclasses.replace(self, epochs=None, steps=steps, warmup_steps=warmup, checkpoint_every=every)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Pretraining(MetricTraining):
-    epochs: float = 1.0
+    default_epochs: ClassVar[float] = 1
+
     dev_share: float = 0.02
     task_weights: Mapping[str, float] | None = None
     """The weight of each signal that does not have 1."""

@@ -65,6 +65,19 @@ def test_intervals_have_fishers_width_however_often_an_input_is_rated():
     assert 0 < gain["pearson_interval"][0] < gain["pearson"] < gain["pearson_interval"][1] < 0.03
 
 
+def test_a_baseline_changes_none_of_the_metrics_own_figures():
+    ratings = [Rating("", (str(n),), n % 4, lang_pair=f"xx-{n // 4}") for n in range(8)]
+    scores = np.array([0.0, 1, 2, 3, 3, 2, 1, 0])
+    found = meta_evaluate(ratings, scores, NO_INTERVALS, np.array([3.0, 2, 1, 0, 5, 5, 5, 5]))["average"]
+    assert (found["kendall"], found["gain"]["kendall"]) == pytest.approx((0, 2))
+
+
+def test_a_placeholder_for_the_source_is_as_good_as_none(tmp_path):
+    files = [saved(tmp_path / f"{n}.jsonl", toy_ratings(40, source=text)) for n, text in enumerate([None, " ", "N/A"])]
+    first, *others = (mbr_jax.evaluate(file, resamples=20) for file in files)
+    assert others == [first] * 2
+
+
 def test_files_and_years_are_not_pooled_and_joined_systems_are_parted():
     keys = [("de-en", 2019, "a"), ("de-en", 2020, "a"), ("de-en", 2020, "b"), ("cs-en", 2020, "b")]
     ratings = [
@@ -118,7 +131,7 @@ def test_the_table_and_json_hold_the_same_figures(run, tmp_path):
     ("change", "message"),
     [
         ({"score": None}, '"score" is missing'),
-        ({"score": "0.5"}, "\"score\" is '0.5', not a finite number"),
+        ({"score": "0.5"}, "\"score\" is the string '0.5'"),
         ({"score": True}, '"score" is True'),
         ({"score": math.inf}, '"score" is inf'),
         ({"score": 10**400}, '"score" is 1000'),
@@ -144,7 +157,8 @@ def test_a_bad_rating_is_an_error_with_its_line(change, message, run):
         ("-o r.jsonl", "also another file"),
         ("--save-scores r.jsonl", "also another file"),
         ("--split 3", "go together"),
-        ("-u comet", "needs the source"),
+        ("-u comet", 'r.jsonl, line 1: "source" is missing'),
+        ("--field fluency", '"fluency" is missing'),
     ],
 )
 def test_mistakes_get_a_message(arguments, message, run):

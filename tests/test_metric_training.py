@@ -6,10 +6,13 @@ import shutil
 
 import numpy as np
 import pytest
+import safetensors
 from scipy import stats
 
 import mbr_jax
 from mbr_jax import MbrError
+from mbr_jax.checkpoints.folder import find_folder
+from mbr_jax.checkpoints.pytorch import read_weights
 from mbr_jax.metric_recipes import Distillation, FineTuning, Pretraining
 from mbr_jax.synthetic import SIGNALS, Synthesis
 from tests.helpers import DATA, ROOT, devices, logged, records, weights_of
@@ -50,6 +53,9 @@ def test_fine_tuning_matches_pytorch(name, count, tmp_path):
     mbr_jax.finetune(RATINGS, tmp_path, init=DATA / name, layout=devices(count), **settings)
     assert np.abs(np.subtract(EXPECTED[name]["after"], EXPECTED[name]["before"])).max() > 0.02
     np.testing.assert_allclose(scores_of(tmp_path), EXPECTED[name]["after"], atol=1e-4)
+    # What transformers needs to load it.
+    with safetensors.safe_open(tmp_path / "model/model.safetensors", "numpy") as file:
+        assert (file.metadata()["format"], set(file.keys())) == ("pt", read_weights(find_folder(DATA / name)).keys())
 
 
 def test_it_learns_on_the_scale_of_the_ratings_and_keeps_the_best(tuned):
@@ -62,7 +68,8 @@ def test_it_learns_on_the_scale_of_the_ratings_and_keeps_the_best(tuned):
 
 def test_the_dev_score_is_that_of_the_saved_model(tmp_path):
     dev = [r | {"references": [r["reference"], "the rain"]} for r in toy_ratings(30, seed=2)]
-    data = saved(tmp_path / "train.jsonl", toy_ratings(60) + dev[:4])
+    dev[0]["source"] = "Regen"
+    data = saved(tmp_path / "train.jsonl", toy_ratings(60) + dev[2:4] + toy_ratings(2, seed=9, source="Regen"))
     settings = {"init": METRICS / "xlmr", "dev": saved(tmp_path / "dev.jsonl", dev), "steps": 4, **QUICK, **ONE}
     progress = mbr_jax.finetune(data, tmp_path / "run", precision="float32", **settings)
     both = [scores_of(tmp_path / "run", ratings) for ratings in (dev, [r | {"reference": "the rain"} for r in dev])]
@@ -149,7 +156,7 @@ def test_a_student_learns_its_teachers_scores_which_are_computed_once(tuned, tmp
     assert 440 <= len(np.load(next((tmp_path / "run/teacher").iterdir()))) <= 450
 
     monkeypatch.setattr(teacher, "outputs_of", None)
-    assert mbr_jax.distill(data, tmp_path / "run", steps=300, **settings).step == 300
+    assert mbr_jax.distill(data, tmp_path / "run", steps=300, precision="bfloat16", **settings).step == 300
 
 
 @pytest.mark.parametrize(
@@ -162,6 +169,7 @@ def test_a_student_learns_its_teachers_scores_which_are_computed_once(tuned, tmp
         ("finetune r.jsonl r.jsonl --init bert", "only once"),
         ("finetune r.jsonl --init bert --dev r.jsonl", "no ratings are left"),
         ("finetune r.jsonl --init bert --split-by system --split 2", "have 2 systems"),
+        ("finetune r.jsonl --init bert --epochs 1 --steps 5", "not both"),
         ("finetune flat.jsonl --init bert", "all its ratings are 1"),
         ("pretrain r.jsonl --init bert --task-weights blue=1", "unknown signal 'blue'"),
         ("distill r.jsonl --init bert --teacher roberta", "teacher roberta: its network does not end in a single"),

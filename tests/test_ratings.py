@@ -56,6 +56,15 @@ def test_evaluation_takes_what_a_split_leaves(split_by, size):
     assert (train != chosen(ratings, Subset(split_by=split_by, split=3, split_seed=1), training=True)).any()
 
 
+def test_a_split_keeps_joined_systems_and_shared_references_apart():
+    names = ["a.1", "b.2", "a.1+b.2"]
+    ratings = [Rating("", (f"r{n // 2}",), 0, source=f"s{n}", system=names[n % 3]) for n in range(12)]
+    for split_by, keys in (("system", lambda r: r.systems), ("input", lambda r: r.references)):
+        sides = (chosen(ratings, Subset(split_by=split_by, split=1), training=side) for side in (True, False))
+        train, test = ({key for r in itertools.compress(ratings, side) for key in keys(r)} for side in sides)
+        assert len(train) == 1 and test and not train & test
+
+
 def test_each_file_is_scaled_by_itself():
     ratings = [Rating("", ("",), factor * score, file=str(factor)) for factor in (1, 7) for score in range(101)]
     z, unit = (np.reshape([r.score for r in rescaled(ratings, recipe)], (2, -1)) for recipe in ("v0.1", "v0.2"))

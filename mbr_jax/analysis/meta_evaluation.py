@@ -1,7 +1,6 @@
 """A metric's agreement with human ratings, by language pair, with bootstrap intervals."""
 
 import collections
-import re
 import zlib
 from collections.abc import Sequence
 from typing import Any
@@ -31,9 +30,10 @@ def meta_evaluate(
     for name, members in groups.items():
         own = [ratings[index] for index in members]
         draws[name] = np.stack([_draws(own, side[members], options) for side in sides])
+        draws[name][1:] = draws[name][0] - draws[name][1:]
     # A measure that a language pair lacks is left out of the mean, in every resample.
     stacked = np.stack(list(draws.values()))
-    defined = ~np.isnan(stacked[:, :, :1]).any(axis=1, keepdims=True)
+    defined = ~np.isnan(stacked[:, :, :1])
     with np.errstate(invalid="ignore"):
         average = np.where(defined, stacked, 0).sum(axis=0) / defined.sum(axis=0)
     return {
@@ -60,7 +60,7 @@ def _draws(ratings: Sequence[Rating], scores: Values, options: Evaluation) -> Dr
     """Whole inputs are resampled, since the translations of one are not independent."""
     human, inputs = np.array([rating.score for rating in ratings]), numbered(rating.input for rating in ratings)
     darr = _darr_by_input(ratings, scores, inputs, options.darr_threshold)
-    outputs = [(index, system) for index, rating in enumerate(ratings) for system in _systems(rating.system)]
+    outputs = [(index, system) for index, rating in enumerate(ratings) for system in rating.systems]
     rated, systems = np.array([index for index, _ in outputs], int), numbered(system for _, system in outputs)
 
     def measured(copies: Int[np.ndarray, " I"]) -> list[float]:
@@ -71,7 +71,10 @@ def _draws(ratings: Sequence[Rating], scores: Values, options: Evaluation) -> Dr
 
     random, size = np.random.default_rng([options.seed, zlib.crc32(ratings[0].input.encode())]), len(darr)
     resamples = (np.bincount(random.integers(size, size=size), minlength=size) for _ in range(options.resamples))
-    return np.array([measured(np.ones(size, int)), *map(measured, resamples)])
+    draws = np.array([measured(np.ones(size, int)), *map(measured, resamples)])
+    if size == 1:
+        draws[1:] = np.nan
+    return draws
 
 
 def _darr_by_input(
@@ -88,15 +91,9 @@ def _darr_by_input(
     return counts
 
 
-def _systems(name: str | None) -> list[str]:
-    """WMT joins the systems that gave the same output, as in `online-A.0+uedin.4722`."""
-    if name is None:
-        return []
-    return name.split("+") if re.fullmatch(r"[^+]+\.\d+(\+[^+]+\.\d+)+", name) else [name]
-
-
 def _summary(sides: Float[np.ndarray, "S B M"], count: int) -> dict[str, Any]:
-    gain = {"gain": _figures(sides[0] - sides[1])} if len(sides) > 1 else {}
+    """A second side is the gain over the baseline."""
+    gain = {"gain": _figures(sides[1])} if len(sides) > 1 else {}
     return {"ratings": count, **_figures(sides[0]), **gain}
 
 

@@ -10,19 +10,18 @@ import numpy as np
 
 from mbr_jax.analysis.agreement import Values
 from mbr_jax.analysis.meta_evaluation import meta_evaluate
-from mbr_jax.api.decoding import supported
 from mbr_jax.api.scoring import Tally, for_scoring
 from mbr_jax.devices import Layout
 from mbr_jax.errors import MbrError
 from mbr_jax.files.output import check_targets, line_writer
 from mbr_jax.files.rating_files import Path, Paths, listed, number, read_ratings, read_scores
 from mbr_jax.metric_recipes import Evaluation
-from mbr_jax.options import DEFAULT_UTILITY, LANGS
+from mbr_jax.options import DEFAULT_UTILITY, LANGS, SOURCE_READERS
 from mbr_jax.pools import Segment
 from mbr_jax.progress import progress_bar
 from mbr_jax.ratings import Rating, best_of_references, chosen
 from mbr_jax.utilities.base import Utility
-from mbr_jax.utilities.registry import Spec
+from mbr_jax.utilities.registry import Member, Spec
 
 Given = Path | Sequence[float] | Values
 
@@ -81,24 +80,28 @@ def _numbers(given: Given, count: int) -> Values:
 
 
 def _utilities(ratings: Sequence[Rating], wanted: Sequence[int], spec: Spec) -> list[tuple[Utility, list[int]]]:
-    """A utility that depends on the language is set up for each, unless `spec` names one."""
+    """A utility that depends on the language is set up for each, unless `spec` settles that."""
     named = spec if isinstance(spec, Mapping) else {"name": spec}
-    adapts = "langs" not in named and bool(supported(spec, {"langs": "en-en"}))
+    adapts = "langs" not in named and any(
+        member.supports("langs") and not member.options.keys() & {"checkpoint", "tokenize"}
+        for member in Member.all_of(spec)
+    )
     by_target, langs = collections.defaultdict(list), {}
     for index in wanted:
         pair = LANGS.fullmatch(ratings[index].lang_pair or "") if adapts else None
         by_target[target := pair and pair[2].lower()].append(index)
         langs[target] = pair and pair[0]
-    plan, loaded = [], {}  # type: ignore[var-annotated]
+    plan: dict[str, tuple[Utility, list[int]]] = {}
     for target, members in by_target.items():
-        has_sources = any(ratings[index].source is not None for index in members)
-        utility = for_scoring({"langs": langs[target], **named}, True, has_sources)
-        utility = loaded.setdefault(utility.signature, utility)
-        for rating in (ratings[index] for index in members):
-            if utility.needs_source and rating.source is None:
-                raise MbrError(f'{rating.place}: "source" is missing, and {utility.name} reads it.')
-        plan.append((utility, members))
-    return plan
+        lacking = next((ratings[index].place for index in members if ratings[index].source is None), None)
+        reader = next((member.kind for member in Member.all_of(spec) if member.kind in SOURCE_READERS), None)
+        if not (lacking and reader):
+            utility = for_scoring({"langs": langs[target], **named}, True, True)
+            reader = utility.name if utility.needs_source else None
+        if lacking and reader:
+            raise MbrError(f'{lacking}: "source" is missing, and {reader} reads it.')
+        plan.setdefault(utility.signature, (utility, []))[1].extend(members)
+    return list(plan.values())
 
 
 def _scores(ratings: Sequence[Rating], tally: Tally, utility: Utility) -> Values:

@@ -16,13 +16,15 @@ from mbr_jax.files.metric_data import read_synthetic, read_unlabelled
 from mbr_jax.files.rating_files import Path, Paths, read_ratings
 from mbr_jax.metric_recipes import Distillation, FineTuning, MetricTraining, Pretraining
 from mbr_jax.progress import logger
-from mbr_jax.ratings import Rating, chosen, held_out
+from mbr_jax.ratings import Rating, chosen, held_out, inputs_of
 from mbr_jax.training.loop import Progress, fit
 from mbr_jax.training.metric import MetricJob
 from mbr_jax.training.objectives import Regression, Signals
 from mbr_jax.training.rating_recipes import added, rescaled
 from mbr_jax.training.teacher import Teacher
 from mbr_jax.training.workdir import Workdir, digest
+
+FEW_DEV_PAIRS = 30
 
 
 def pretrain(data: Paths, workdir: Path, *, init: Path, layout: Layout | None = None, **settings: Any) -> Progress:
@@ -63,10 +65,12 @@ def fine_tuning_job(data: Paths, init: Path, dev: Paths | None, options: FineTun
         train, held = _divided(ratings, held_out(ratings, options.dev_share)) if ratings else ([], [])
     else:
         held = rescaled(read_ratings(dev, options.field), options.recipe)
-        taken = {reference for rating in held for reference in rating.references}
-        train = [rating for rating in ratings if taken.isdisjoint(rating.references)]
+        own, taken = np.split(inputs_of(ratings + held), [len(ratings)])
+        train, _ = _divided(ratings, np.isin(own, taken))
         if len(train) < len(ratings):
-            logger.warning(f"{len(ratings) - len(train):,} ratings share a reference with --dev, and are left out.")
+            logger.warning(
+                f"{len(ratings) - len(train):,} ratings share a reference or a source with --dev, and are left out."
+            )
     if not train:
         raise MbrError("no ratings are left to train on.")
     if options.recipe == "v0.2":
@@ -122,4 +126,6 @@ def _fit(job: MetricJob, workdir: Path, layout: Layout | None) -> Progress:
         logger.warning(f"{job.examples.truncated:,} pairs are longer than {limit} tokens, and are cut to that.")
     if not job.dev:
         logger.warning("There is no dev set, so the latest model is kept.")
+    elif len(job.dev) < FEW_DEV_PAIRS:
+        logger.warning(f"With {len(job.dev)} dev pairs, the choice of the model is mostly chance.")
     return fit(job, job.options, workdir, layout)

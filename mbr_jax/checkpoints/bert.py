@@ -47,7 +47,7 @@ def describe_bert(folder: Folder, precision: str) -> Bert:
         raise MbrError(f"its model type is {kind!r}; supported are {', '.join(KINDS)}.")
     with parsing("config.json"):
         config = bert_config(settings, precision)
-        padding_id = None if kind == "bert" else int(settings.get("pad_token_id", 1))
+        padding_id = None if kind == "bert" else position_offset(settings) - 1
     tokenizer = _tokenizer(folder)
     check_fits(tokenizer, config.vocab_size)
     first, last = (special_id(tokenizer, token) for token in end_tokens(tokenizer, kind))
@@ -64,11 +64,21 @@ def load_layers(folder: Folder, bert: Bert, count: int) -> Encoder:
     """The first `count` layers. Whatever heads the checkpoint has are left out."""
     config = dataclasses.replace(bert.config, num_layers=count)
     tensors = {bert_name(name): tensor for name, tensor in read_weights(folder).items()}
-    deeper = [rf"encoder\.layer\.{layer}\..*" for layer in range(count, bert.config.num_layers)]
-    ignored = "|".join([BUFFERS, r"(?!embeddings\.|encoder\.).*", *deeper])
+    ignored = beyond(count, bert.config)
     return import_network(
         functools.partial(Encoder, config, padding_id=bert.padding_id), bert_table(""), tensors, ignored
     )
+
+
+def beyond(count: int, config: TransformerConfig) -> str:
+    """A pattern for all tensors but those of the embeddings and the first `count` layers."""
+    deeper = (rf"encoder\.layer\.{layer}\..*" for layer in range(count, config.num_layers))
+    return "|".join([BUFFERS, r"(?!embeddings\.|encoder\.).*", *deeper])
+
+
+def position_offset(settings: dict[str, Any]) -> int:
+    """RoBERTa's positions count on from its padding id."""
+    return int(settings.get("pad_token_id", 1)) + 1 if settings["model_type"] in ROBERTAS else 0
 
 
 def _tokenizer(folder: Folder) -> ListedTokenizer:

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mbr_jax.checkpoints.bert import BUFFERS, bert_config, bert_name, bert_table, end_tokens
-from mbr_jax.checkpoints.bleurt_settings import Settings, official_settings, position_offset, transformers_settings
+from mbr_jax.checkpoints.bert import BUFFERS, bert_config, bert_name, bert_table, beyond, end_tokens, position_offset
+from mbr_jax.checkpoints.bleurt_settings import Settings, official_settings, transformers_settings
 from mbr_jax.checkpoints.folder import Folder, best_of_run
 from mbr_jax.checkpoints.pytorch import read_weights
 from mbr_jax.checkpoints.rename import import_network
@@ -69,20 +69,18 @@ def load_start(
     """An encoder or a BLEURT to train. Its head stays if that has as many `outputs` and sits on the same layer."""
     settings, config, tensors = _read(folder, "float32", max_length, None)
     check_range("layers", layers, 1, config.num_layers)
-    deeper = [rf"encoder\.layer\.{layer}\..*" for layer in range(layers or config.num_layers, config.num_layers)]
-    random = np.random.default_rng(seed)
+    layers, random = layers or config.num_layers, np.random.default_rng(seed)
 
     def dense(name: str, size: int) -> Tensors:
         weight = random.normal(0, NEW_HEAD_SCALE, (size, config.width)).astype(np.float32)
         return {f"{name}.weight": weight, f"{name}.bias": np.zeros(size, np.float32)}
 
-    if is_head_new := bool(deeper) or _head_sizes(tensors)[-1:] != (outputs,):
+    if is_head_new := layers < config.num_layers or _head_sizes(tensors)[-1:] != (outputs,):
         tensors = {name: tensor for name, tensor in tensors.items() if not name.startswith("head.")}
         tensors |= dense("head.0", outputs)
     tensors = dense("pooler.dense", config.width) | tensors
-    config = dataclasses.replace(config, num_layers=layers or config.num_layers)
-    ignored = "|".join([IGNORED, r"(?!embeddings\.|encoder\.).*", *deeper])
-    return dataclasses.replace(_assembled(settings, config, tensors, ignored), is_head_new=is_head_new)
+    start = _assembled(settings, dataclasses.replace(config, num_layers=layers), tensors, beyond(layers, config))
+    return dataclasses.replace(start, is_head_new=is_head_new)
 
 
 def _read(

@@ -34,17 +34,23 @@ def save_bleurt(
     def describe(folder: Path) -> None:
         settings = start.settings
         for name, file in settings.tokenizer_files.items():
-            (folder / name).write_bytes(file.read_bytes())
-        options = settings.tokenizer_options | {"model_max_length": settings.max_length}
+            (folder / ("sentencepiece.model" if name == "spm.model" else name)).write_bytes(file.read_bytes())
+        options = _standard(settings.tokenizer_options) | {"model_max_length": settings.max_length}
         for name, content in (("config.json", card), ("tokenizer_config.json", options)):
             (folder / name).write_text(json.dumps(content, indent=2) + "\n")
 
-    save_weights(folder, describe, export_weights(weights, table), notes)
+    save_weights(folder, describe, export_weights(weights, table), notes, format="pt")
+
+
+def _standard(settings: dict[str, Any]) -> dict[str, Any]:
+    """Without the tokenizer classes of the ports, which transformers does not have."""
+    is_port = str(settings.get("tokenizer_class")).startswith("Bleurt")
+    return {name: value for name, value in settings.items() if not (is_port and name == "tokenizer_class")}
 
 
 def _card(start: BleurtCheckpoint) -> dict[str, Any]:
     config, outputs = start.network.encoder.config, start.network.head_sizes[-1]
-    card = {name: value for name, value in start.settings.network.items() if name not in OUTDATED}
+    card = {name: value for name, value in _standard(start.settings.network).items() if name not in OUTDATED}
     if card["model_type"] == "bleurt":
         card["model_type"] = "rembert" if config.embedding_size else "bert"
     if config.embedding_size:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from mbr_jax.checkpoints import vocabulary
-from mbr_jax.checkpoints.bert import ROBERTAS
+from mbr_jax.checkpoints.bert import ROBERTAS, position_offset
 from mbr_jax.checkpoints.folder import TOKENIZER, Folder
 from mbr_jax.errors import MbrError
 from mbr_jax.options import DEFAULT_BLEURT, check_format
@@ -70,10 +70,6 @@ def transformers_settings(folder: Folder) -> Settings:
         tokenizer_files={name: folder.file(name) for name in TOKENIZER_FILES if folder.has(name)},
         max_length=_length_limit(folder, network, options, wordpiece),
     )
-
-
-def position_offset(network: dict[str, Any]) -> int:
-    return int(network.get("pad_token_id", 1)) + 1 if network["model_type"] in ROBERTAS else 0
 
 
 def _has_wordpiece(folder: Folder, kind: str) -> bool:

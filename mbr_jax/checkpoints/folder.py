@@ -74,10 +74,10 @@ def find_folder(checkpoint: str | os.PathLike[str], parts: tuple[Part, ...] = (C
 
 def best_of_run(folder: Folder) -> Folder:
     """The model in a work folder. Any other folder is itself."""
-    if not folder.has("run.json"):
-        return folder
-    folder = dataclasses.replace(folder, root=folder.root / "model")
-    if not folder.has("config.json"):
+    model = dataclasses.replace(folder, root=folder.root / "model")
+    if folder.has("run.json") and model.has("config.json"):
+        return model
+    if folder.has("run.json") and not folder.has(*CONFIGS):
         raise MbrError("this run has not reached its first checkpoint yet.")
     return folder
 

@@ -68,7 +68,11 @@ def save_native(
 
 
 def save_weights(
-    folder: Path, write_rest: Callable[[Path], None], weights: Mapping[str, np.ndarray], notes: dict[str, Any]
+    folder: Path,
+    write_rest: Callable[[Path], None],
+    weights: Mapping[str, np.ndarray],
+    notes: dict[str, Any],
+    **tags: str,
 ) -> None:
     """Within a run only the weights change, so replacing that one file is enough."""
     with contextlib.ExitStack() as stack:
@@ -76,7 +80,7 @@ def save_weights(
             folder = stack.enter_context(new_folder(folder))
             write_rest(folder)
         file = stack.enter_context(replacing(folder / "model.safetensors"))
-        file.write(safetensors.numpy.save(dict(weights), {"training": json.dumps(notes)}))
+        file.write(safetensors.numpy.save(dict(weights), {"training": json.dumps(notes), **tags}))
 
 
 def load_native(

@@ -141,7 +141,7 @@ def _training_flags(own: argparse.ArgumentParser, group: str, defaults: type[Met
     data.add("--dev-share", f"held out to choose the model on ({defaults.dev_share})", type=float)
 
     recipe = Section(own, "optimisation", group)
-    recipe.add("--epochs", f"({defaults.epochs:g})", type=float)
+    recipe.add("--epochs", f"({defaults.default_epochs})", type=float)
     recipe.add("--steps", "instead of epochs", type=int)
     recipe.add("--batch-size", f"pairs in a step on average, over all devices ({defaults.batch_size})", type=int)
     recipe.add("--learning-rate", f"at its peak ({defaults.learning_rate})", type=float)

@@ -12,7 +12,7 @@ from mbr_jax.files.pool_file import pool_of
 from mbr_jax.files.rating_files import Paths, number, pair_of, records_of
 from mbr_jax.options import check_format
 from mbr_jax.pools import Pool
-from mbr_jax.ratings import Rating
+from mbr_jax.ratings import Rating, with_placeholders_marked
 from mbr_jax.synthetic import CLASSIFIED, SIGNALS, SYNTHETIC_FORMAT
 
 
@@ -39,14 +39,17 @@ def _signal(name: str, given: object) -> list[float]:
 
 def read_unlabelled(paths: Paths, pairs_per_pool: int, seed: int) -> list[Rating]:
     """The distinct pairs of ratings, synthetic data and pools, each with one reference."""
-    pairs: dict[tuple[str, str], Rating] = {}
-    lots = random.Random(seed)
+    given, drawn, lots = [], [], random.Random(seed)  # type: ignore[var-annotated]
     for _, where, record in records_of(paths, 'Each line needs "reference" and "candidate", or "candidates".'):
         with located(where):
-            found = _drawn(pool_of(record), pairs_per_pool, lots) if "candidates" in record else [pair_of(record)]
-        for pair in found:
-            for reference in pair.references:
-                pairs.setdefault((pair.candidate, reference), pair._replace(references=(reference,)))
+            if "candidates" in record:
+                drawn.extend(_drawn(pool_of(record), pairs_per_pool, lots))
+            else:
+                given.append(pair_of(record))
+    pairs: dict[tuple[str, str], Rating] = {}
+    for pair in with_placeholders_marked(given) + drawn:
+        for reference in pair.references:
+            pairs.setdefault((pair.candidate, reference), pair._replace(references=(reference,)))
     return list(pairs.values())
 
 

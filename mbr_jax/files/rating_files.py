@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,7 @@ from jaxtyping import Float
 from mbr_jax.errors import MbrError, located
 from mbr_jax.files.lines import TextFile
 from mbr_jax.pools import as_texts
-from mbr_jax.ratings import Rating
+from mbr_jax.ratings import Rating, with_placeholders_marked
 
 Path = str | os.PathLike[str]
 Paths = Path | Sequence[Path]
@@ -21,7 +21,11 @@ LARGEST = 1e15
 
 
 def listed(paths: Paths) -> list[str]:
-    return [os.fspath(path) for path in ([paths] if isinstance(paths, str | os.PathLike) else paths)]
+    names = list(paths) if isinstance(paths, Iterable) and not isinstance(paths, str) else [paths]
+    for name in names:
+        if not isinstance(name, str | os.PathLike):
+            raise MbrError(f"{name!r:.40} is not the name of a file.")
+    return [os.fspath(name) for name in names]
 
 
 def records_of(paths: Paths, advice: str) -> Iterator[tuple[str, str, dict[str, Any]]]:
@@ -41,6 +45,9 @@ def read_ratings(paths: Paths, field: str = "score") -> list[Rating]:
     ratings = []
     for name, where, record in records_of(paths, ADVICE):
         with located(where):
+            if field not in record:
+                numbers = ", ".join(key for key, value in record.items() if isinstance(value, float))
+                raise MbrError(f'"{field}" is missing.' + f" --field can name another key: {numbers}." * bool(numbers))
             raw = record.get("raw_score") is not None
             rating = pair_of(record)._replace(
                 score=number(record.get(field), field),
@@ -52,7 +59,7 @@ def read_ratings(paths: Paths, field: str = "score") -> list[Rating]:
                 place=where,
             )
             ratings.append(rating)
-    return ratings
+    return with_placeholders_marked(ratings)
 
 
 def pair_of(record: dict[str, Any]) -> Rating:
@@ -71,6 +78,8 @@ def pair_of(record: dict[str, Any]) -> Rating:
 def number(value: Any, key: str) -> float:
     if value is None:
         raise MbrError(f'"{key}" is missing or null.')
+    if isinstance(value, str):
+        raise MbrError(f'"{key}" is the string {value!r:.40}; write a number, without quotes.')
     if isinstance(value, bool) or not isinstance(value, int | float) or not abs(value) < LARGEST:
         raise MbrError(f'"{key}" is {value!r:.40}, not a finite number below {LARGEST:.0e}.')
     return float(value)

@@ -48,10 +48,12 @@ class MetricJob:
         self.objective, self._start, self.dev = objective, start, list(pairs_of(dev))
         self._weights = jax.device_get(parameters_of(start.network))
         self._head = f"head.{len(start.network.head_sizes) - 1}"
-        self.examples = Examples.of(Bleurt(start, "the model"), pairs_of(train))
-        occurs = np.bincount(self.examples.table.tokens) > 0
+        examples = Examples.of(Bleurt(start, "the model"), pairs_of(train))
+        occurs = np.zeros(len(self._weights[TOKENS]), bool)
+        occurs[examples.table.tokens] = True
         self._trained, numbers = np.flatnonzero(occurs), np.cumsum(occurs, dtype=np.int32) - 1
-        self.packing = Packing(self.examples.with_tokens(numbers[self.examples.table.tokens]), options.batch_size)
+        self.examples = examples.with_tokens(numbers[examples.table.tokens])
+        self.packing = Packing(self.examples, options.batch_size)
         self.options = options.resolved(self.packing.steps_per_epoch)
         self.example = self.packing.batch([], objective.targets)
 
@@ -65,7 +67,7 @@ class MetricJob:
         self.identity = self.options.identity | {
             "init": digest(self._weights),
             "max_pair_length": start.settings.max_length,
-            "data": f"{len(self.examples)} pairs ({digest(vars(self.examples.table))})",
+            "data": f"{len(self.examples)} pairs ({digest(vars(examples.table))})",
             "dev": f"{len(self.dev)} pairs ({digest(json.dumps(self.dev))})",
             **labels,
         }

@@ -69,7 +69,7 @@ def added(ratings: Sequence[Rating], share: float, seed: int) -> list[Rating]:
 
 def _meaning(rating: Rating) -> object:
     """The references of ratings with the same are translations of one text into one language."""
-    return (rating.lang_pair, rating.source) if rating.lang_pair and rating.source else rating.references
+    return (rating.lang_pair, rating.input) if rating.lang_pair else rating.references
 
 
 def _looping(text: str, lots: random.Random) -> str:

@@ -4,7 +4,7 @@ import json
 from collections.abc import Sequence
 from pathlib import Path
 
-import jax
+import jax.numpy as jnp
 import numpy as np
 
 from mbr_jax.checkpoints.bleurt import BleurtCheckpoint
@@ -23,8 +23,13 @@ CHUNK = 8192
 class Teacher:
     def __init__(self, checkpoint: BleurtCheckpoint):
         self._utility = Bleurt(checkpoint, "the teacher")
-        weights = digest(jax.device_get(parameters_of(checkpoint.network)))
-        self.identity = f"{weights} in {self._utility.config.dtype}"
+        # The same in either precision, so that a run can resume on another device.
+        weights = {name: np.asarray(w).astype(jnp.bfloat16) for name, w in parameters_of(checkpoint.network).items()}
+        files = {
+            name: np.frombuffer(f.read_bytes(), np.uint8) for name, f in checkpoint.settings.tokenizer_files.items()
+        }
+        settings = self._utility.config.activation, self._utility.max_length
+        self.identity = "{} with {} and {} tokens".format(digest(weights | files), *settings)
 
     def labelled(self, pairs: Sequence[Rating], folder: Path) -> list[Rating]:
         """Each of `pairs` has one reference. A file is named after the teacher and the texts that it scores."""

@@ -71,7 +71,7 @@ def _matching(
     ngram: int | None = None,
 ) -> Utility:
     from mbr_jax.checkpoints.bert import describe_bert, load_layers
-    from mbr_jax.checkpoints.folder import find_folder
+    from mbr_jax.checkpoints.folder import best_of_run, find_folder
     from mbr_jax.utilities.bertscore import BertScore
     from mbr_jax.utilities.yisi import Yisi
 
@@ -81,7 +81,7 @@ def _matching(
     if checkpoint is None:
         checkpoint = kind.default_model(target_language(langs))
     with located(f"checkpoint {checkpoint}"):
-        bert = describe_bert(folder := find_folder(checkpoint), resolve_precision(precision))
+        bert = describe_bert(folder := best_of_run(find_folder(checkpoint)), resolve_precision(precision))
         check_range("layer", layer, 1, bert.config.num_layers)
         encoder = load_layers(folder, bert, layer or kind.default_layer(bert))
     return kind(bert, encoder, str(checkpoint), alpha=alpha, ngram=ngram, idf=idf, max_length=max_pair_length)
