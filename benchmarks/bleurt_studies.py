@@ -1,6 +1,7 @@
 """The experiments of Sellam et al. (2020) with a small encoder, as Markdown tables. Stopped, it resumes."""
 
 import argparse
+import dataclasses
 import json
 import logging
 from collections.abc import Iterator
@@ -8,8 +9,10 @@ from pathlib import Path
 from typing import Any
 
 import jax
+import numpy as np
 
 import mbr_jax
+from mbr_jax.files.rating_files import read_ratings
 from mbr_jax.progress import log_to_stderr
 
 ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
@@ -22,11 +25,18 @@ WEBNLG_SPLITS = {"system": 5, "input": 122}
 Row = list[str]
 
 
+@dataclasses.dataclass
 class Studies:
-    def __init__(self, data: Path, work: Path, synthetic: Path, teacher: Path, precision: str | None):
-        self.data, self.work, self.synthetic, self.teacher, self.precision = data, work, synthetic, teacher, precision
-        self.train = [data / f"ratings/wmt{year}.da.to-en.jsonl.gz" for year in (15, 16)]
-        self.test = data / "ratings/wmt17.da.to-en.jsonl.gz"
+    data: Path
+    work: Path
+    synthetic: Path
+    teacher: Path
+    multilingual: Path
+    precision: str | None
+
+    def __post_init__(self) -> None:
+        self.train = [self.data / f"ratings/wmt{year}.da.to-en.jsonl.gz" for year in (15, 16)]
+        self.test = self.data / "ratings/wmt17.da.to-en.jsonl.gz"
 
     def pretraining(self) -> Iterator[Row]:
         yield ["Pre-training", "Dev τ", "WMT17 τ", "Gain"]
@@ -65,6 +75,31 @@ class Studies:
             result = self._evaluated(self.test, model, direct)
             yield [name, _tau(result), _tau(result["gain"], "+")]
 
+    def faults(self) -> Iterator[Row]:
+        """How often a faulty candidate scores below the translation that the raters liked least."""
+        yield ["Candidate", "BLEURT: mean", "Below the worst translation", "chrF: below it"]
+        ratings = sorted(read_ratings(self.data / "ratings/wmt21.mqm.en-de.jsonl.gz"), key=lambda rating: -rating.score)
+        worst = list({rating.source: rating for rating in ratings}.values())
+        real, references = [rating.candidate for rating in worst], [rating.references[0] for rating in worst]
+        words = [text.split() for text in real]
+        candidates = {
+            "The worst translation": real,
+            "Empty": [""] * len(real),
+            "That of another sentence": real[1:] + real[:1],
+            "One word, repeated": [" ".join(each[:1] * len(each)) for each in words],
+            "The last four words, four times": [" ".join(each + each[-4:] * 3) for each in words],
+            "The whole, twice": [f"{text} {text}" for text in real],
+            "The reference, twice": [f"{text} {text}" for text in references],
+        }
+        utilities = mbr_jax.load_utility("bleurt", checkpoint=self.multilingual), "chrf"
+        scores = {
+            name: np.array([mbr_jax.score(texts, references, utility).segments for utility in utilities])
+            for name, texts in candidates.items()
+        }
+        for name, own in scores.items():
+            shares = (own < scores["The worst translation"]).mean(axis=1)
+            yield [name, f"{own[0].mean():.2f}", *(f"{share:.1%}" * (candidates[name] is not real) for share in shares)]
+
     def _on_wmt(self, pretraining: str, skew: float = 0) -> Path:
         start: str | Path = ENCODER
         if (without := PRETRAININGS[pretraining]) is not None:
@@ -99,12 +134,13 @@ def _tau(figures: dict[str, Any], sign: str = "") -> str:
 
 
 def main() -> None:
-    names = ["pretraining", "drift", "webnlg", "distillation"]
+    names = ["pretraining", "drift", "webnlg", "distillation", "faults"]
     parser = argparse.ArgumentParser(prog="python -m benchmarks.bleurt_studies", description=__doc__)
     parser.add_argument("--data", type=Path, required=True, help="a folder with ratings/, webnlg2017/ and wmt21/")
     parser.add_argument("--work", type=Path, required=True, help="a folder for the runs")
     parser.add_argument("--synthetic", type=Path, required=True, help="from mbr-jax metric synthesize")
     parser.add_argument("--teacher", type=Path, required=True, help="a BLEURT to distil")
+    parser.add_argument("--multilingual", type=Path, required=True, help="a BLEURT to try on faulty German")
     parser.add_argument("--precision")
     parser.add_argument("--only", nargs="+", choices=names, default=names)
     arguments = vars(parser.parse_args())

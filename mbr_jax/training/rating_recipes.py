@@ -10,7 +10,7 @@ from mbr_jax.errors import MbrError
 from mbr_jax.ratings import Rating, inputs_of, numbered
 
 CLIPPED_PERCENT = 2
-ADDED = {"identity": 4, "alternative": 3, "unrelated": 5, "random words": 2, "repetition": 5, "empty": 1}
+ADDED = {"identity": 4, "alternative": 3, "unrelated": 4, "random words": 1, "loop": 4, "copies": 3, "empty": 1}
 """In these proportions. The first two score 1, and the others 0."""
 
 
@@ -42,6 +42,9 @@ def added(ratings: Sequence[Rating], share: float, seed: int) -> list[Rating]:
         other = lots.choice(by_language[ratings[index].lang_pair])
         return ratings[other].candidate if inputs[other] != inputs[index] else None
 
+    def good(index: int, reference: str) -> str:
+        return lots.choice([reference, ratings[index].candidate])
+
     def random_words(index: int, reference: str) -> str:
         words = (_units(unrelated(index) or "") for _ in range(min(len(_units(reference)), 100)))
         return "".join(lots.choice(choices) for choices in words if choices).strip()
@@ -54,7 +57,8 @@ def added(ratings: Sequence[Rating], share: float, seed: int) -> list[Rating]:
         "alternative": alternative,
         "unrelated": lambda index, reference: unrelated(index),
         "random words": random_words,
-        "repetition": lambda index, reference: _looping(lots.choice([reference, ratings[index].candidate]), lots),
+        "loop": lambda index, reference: _looping(good(index, reference), lots),
+        "copies": lambda index, reference: " ".join([good(index, reference)] * lots.choice([2, 2, 3])),
         "empty": lambda index, reference: "",
     }
     pairs = []
@@ -75,7 +79,7 @@ def _meaning(rating: Rating) -> object:
 def _looping(text: str, lots: random.Random) -> str:
     """As a decoder that is stuck: it starts well, then repeats its last words."""
     units = _units(text)
-    end = lots.randint(min(len(units), 1), len(units))
+    end = max(min(lots.randint(0, 3 * len(units) // 2), len(units)), 1)
     loop = units[max(end - lots.choice([1, 2, 3, 5, 8, end]), 0) : end]
     times = lots.randint(2, 3) + lots.randint(4, 16) // max(len(loop), 1)
     return "".join(units[:end] + loop * (times - 1)).strip()
