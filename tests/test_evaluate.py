@@ -164,3 +164,13 @@ def test_a_bad_rating_is_an_error_with_its_line(change, message, run):
 def test_mistakes_get_a_message(arguments, message, run):
     files = {"r_jsonl": as_lines(toy_ratings(4)), "s_txt": "1\n2\n\n"}
     assert message in run("metric", "evaluate", "r.jsonl", *arguments.split(), status=1, **files).err
+
+
+@pytest.mark.parametrize("flag", ["-o", "--save-scores"])
+def test_no_output_replaces_a_gin_file(flag, run, tmp_path):
+    pytest.importorskip("gin")
+    files = {"r_jsonl": as_lines(toy_ratings(4)), "run_gin": "evaluate.resamples = 0"}
+    assert (
+        "also another file" in run("metric", "evaluate", "run.gin", "r.jsonl", flag, "run.gin", status=1, **files).err
+    )
+    assert (tmp_path / "run.gin").read_text() == files["run_gin"]

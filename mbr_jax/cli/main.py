@@ -80,6 +80,12 @@ def _run(argv: Sequence[str]) -> None:
     for targets, value in vars(arguments).items():
         for group, _, name in (target.partition(".") for target in targets.split() if "." in target):
             groups[group][name] = value
+
+    from mbr_jax.files.output import check_targets
+
+    if command == "evaluate":
+        outputs = (groups[command].get(name) for name in ("output", "save_scores"))
+        check_targets([name for name in outputs if isinstance(name, str)], gin_files)
     if run := (TRAINING_COMMANDS | METRIC_COMMANDS).get(command):
         if command != "prepare":
             _keep_compilations()
@@ -87,7 +93,6 @@ def _run(argv: Sequence[str]) -> None:
     settings = Settings.of(groups)
 
     from mbr_jax.cli.commands import COMMANDS
-    from mbr_jax.files.output import check_targets
 
     check_targets(settings.files.outputs, [*settings.inputs, *gin_files])
     _keep_compilations()
